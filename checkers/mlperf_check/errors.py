@@ -1,0 +1,24 @@
+"""Errors whose messages are finished sentences, ready to show."""
+
+from pathlib import PurePath
+
+
+class Error(Exception):
+    """Something that the user can mend: what is wrong, where, and what to do about it."""
+
+    def __init__(
+        self, message: str, fix: str, path: PurePath | None = None, line: int | None = None
+    ) -> None:
+        super().__init__(message, fix, path, line)
+        self.message = message
+        self.fix = fix
+        self.path = path
+        self.line = line
+
+    def __str__(self) -> str:
+        place = ":".join(str(part) for part in (self.path, self.line) if part is not None)
+        return f"{place}: {self.message}" if place else self.message
+
+
+class BadInput(Error):
+    """A file or an argument is wrong."""

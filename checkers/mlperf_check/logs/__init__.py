@@ -1,0 +1,1 @@
+"""Parsers for LoadGen's files. They keep line numbers, and raise `BadInput` on a damaged file."""
