@@ -1,0 +1,3 @@
+from mlperf_submit.cli import main
+
+main()

@@ -1,0 +1,120 @@
+"""What a model's small files say: its tokenizer, its end tokens and its configuration.
+
+The weights are the engine's business and are never read here.
+"""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import (
+    HfHubHTTPError,
+    HFValidationError,
+    LocalEntryNotFoundError,
+    RemoteEntryNotFoundError,
+)
+from tokenizers import Tokenizer
+
+from mlperf_submit.config import Model, read_text
+from mlperf_submit.errors import BadInput, NotReady
+
+# The reference scorers decode with transformers 4, which drops the space before these when the
+# tokenizer's config asks for it, as Llama 3.1's does. That changes gen_len and some words.
+_CLOSED_UP = {
+    **{f" {mark}": mark for mark in ".?!,"},
+    " ' ": "'",
+    **{f" {ending}": ending for ending in ("n't", "'m", "'s", "'ve", "'re")},
+}
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    model: Model  # from the hub, its revision is the commit that was found
+    config: dict[str, Any]
+    tokenizer: Tokenizer
+    closes_up_spaces: bool
+    end_tokens: frozenset[int]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        text: str = self.tokenizer.decode(list(ids), skip_special_tokens=True)
+        if self.closes_up_spaces:
+            for spaced, closed in _CLOSED_UP.items():
+                text = text.replace(spaced, closed)
+        return text
+
+    def identity(self) -> object:
+        """Changes when the weights do. A folder is too big to hash on every start."""
+        folder = Path(self.model.id)
+        files = (
+            sorted(p for p in folder.iterdir() if p.is_file())
+            if folder.is_absolute() and folder.is_dir()
+            else []
+        )
+        return self.model, [(p.name, p.stat().st_size, p.stat().st_mtime_ns) for p in files]
+
+
+def open_checkpoint(model: Model, *, served_elsewhere: bool) -> Checkpoint:
+    """A server elsewhere can go by any name. Given a tokenizer, that name is not looked up."""
+    config: dict[str, Any] = {}
+    generation: dict[str, Any] = {}
+    if not (served_elsewhere and model.tokenizer and not Path(model.id).is_dir()):
+        if not (found := _file(model.id, "config.json", model.revision)):
+            raise BadInput(f"{model.id} has no config.json.", "Check model.id.")
+        if not Path(model.id).is_absolute():
+            model = Model(model.id, found.parent.name, model.tokenizer)
+        config = _json(found)
+        generation = _json(_file(model.id, "generation_config.json", model.revision))
+
+    source, revision = (model.tokenizer, None) if model.tokenizer else (model.id, model.revision)
+    fix = "Set model.tokenizer to a model or folder with the tokenizer's files."
+    if not (found := _file(source, "tokenizer.json", revision)):
+        raise BadInput(f"{source} has no tokenizer.json.", fix)
+    try:
+        tokenizer = Tokenizer.from_file(str(found))
+    except Exception as error:  # the library raises nothing narrower
+        raise BadInput(f"This is not a tokenizer: {error}.", fix, found) from error
+    settings = _json(_file(source, "tokenizer_config.json", revision))
+    generation = generation or _json(_file(source, "generation_config.json", revision))
+
+    end = settings.get("eos_token") or ""
+    named = tokenizer.token_to_id(end["content"] if isinstance(end, dict) else end)
+    listed = (named, config.get("eos_token_id"), generation.get("eos_token_id"))
+    ends = {i for ids in listed for i in (ids if isinstance(ids, list) else [ids]) if i is not None}
+    if not ends:
+        raise BadInput(f"{source} names no end token, which TEST06 needs.", fix)
+    closes_up = bool(settings.get("clean_up_tokenization_spaces"))
+    return Checkpoint(model, config, tokenizer, closes_up, frozenset(ends))
+
+
+def _file(source: str, name: str, revision: str | None) -> Path | None:
+    if (folder := Path(source)).is_absolute():
+        if not folder.is_dir():
+            raise BadInput(f"There is no model folder {folder}.", "Check the path under model.")
+        return folder / name if (folder / name).is_file() else None
+    try:
+        return Path(hf_hub_download(source, name, revision=revision))
+    except RemoteEntryNotFoundError:
+        return None
+    except HFValidationError as error:
+        message = f"{source} is neither a folder nor a name on the Hugging Face Hub."
+        raise BadInput(message, "Check the names under model.") from error
+    except (HfHubHTTPError, LocalEntryNotFoundError, OSError) as error:
+        raise NotReady(
+            f"{name} of {source} cannot be fetched: {str(error).splitlines()[0]}",
+            "Check the name, the revision and the network. For a gated model, accept its licence "
+            "and export HF_TOKEN. A folder works too.",
+        ) from error
+
+
+def _json(path: Path | None) -> dict[str, Any]:
+    try:
+        loaded = json.loads(read_text(path, limit_mib=64)) if path else {}
+    except json.JSONDecodeError as error:
+        message = f"This is not valid JSON: {error.msg}."
+        raise BadInput(message, "Download it again.", path, error.lineno) from error
+    if not isinstance(loaded, dict):
+        raise BadInput("This is not a JSON object.", "Download it again.", path)
+    return loaded

@@ -1,0 +1,29 @@
+"""The system file: reading it, validating it, and the frozen types that it becomes."""
+
+from mlperf_submit.config.load import find_system_file, load_system
+from mlperf_submit.config.text import read_text, read_utf8
+from mlperf_submit.config.types import (
+    BenchmarkConfig,
+    EngineConfig,
+    Fault,
+    Mode,
+    Model,
+    ScenarioConfig,
+    System,
+    VllmSettings,
+)
+
+__all__ = [
+    "BenchmarkConfig",
+    "EngineConfig",
+    "Fault",
+    "Mode",
+    "Model",
+    "ScenarioConfig",
+    "System",
+    "VllmSettings",
+    "find_system_file",
+    "load_system",
+    "read_text",
+    "read_utf8",
+]

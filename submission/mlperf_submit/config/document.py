@@ -1,0 +1,222 @@
+"""A YAML file, read as its JSON Schema directs, with the line of every key.
+
+`yaml.safe_load` would keep the last of two equal keys, and read `6.10` as 6.1 and `on` as true.
+Here a value is text unless the schema asks for something else.
+"""
+
+import difflib
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+from jsonschema import Draft202012Validator, ValidationError
+
+from mlperf_submit.config.text import read_text
+from mlperf_submit.errors import BadInput
+
+Keys = tuple[str | int, ...]
+Schema = dict[str, Any]
+
+MAX_MIB = 1
+MAX_VALUES = 10_000  # counted with aliases expanded
+MAX_DEPTH = 32
+
+_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_INTEGER = re.compile(r"[-+]?\d{1,18}")
+_NUMBER = re.compile(r"[-+]?(\d{1,18}\.?\d*|\.\d+)([eE][-+]?\d{1,2})?")
+_KINDS = {
+    "array": "a list",
+    "boolean": "true or false",
+    "integer": "a whole number",
+    "number": "a number, such as 9.3",
+    "object": "a mapping of keys to values",
+    "string": "text",
+}
+
+
+@dataclass(frozen=True)
+class Document:
+    path: Path
+    text: str
+    lines: dict[Keys, int] = field(default_factory=dict)
+
+    def error(self, keys: Keys, message: str, fix: str) -> BadInput:
+        """An error at the line of `keys`, or of the nearest key above that the file has."""
+        while keys and keys not in self.lines:
+            keys = keys[:-1]
+        return BadInput(message, fix, self.path, self.lines.get(keys))
+
+    def unknown(self, keys: Keys, found: str, valid: Iterable[str], what: str) -> BadInput:
+        names = {name.lower(): name for name in valid}
+        near = difflib.get_close_matches(found.lower(), names, n=1)
+        fix = f"Did you mean {names[near[0]]}?" if near else f"Use: {', '.join(names.values())}."
+        return self.error(keys, f"{found!r} is not {what}.", fix)
+
+
+def read_document(path: Path, schema: Schema) -> tuple[Document, dict[str, Any]]:
+    document = Document(path, read_text(path, MAX_MIB))
+    data = _Reader(document, schema).value(_compose(document), schema, ())
+    errors = Draft202012Validator(schema).iter_errors(data)
+    # A misspelt key also makes the right one missing. The misspelling is the cause.
+    if error := min(errors, key=lambda e: e.validator != "additionalProperties", default=None):
+        raise _explain(document, error)
+    return document, data
+
+
+def _compose(document: Document) -> yaml.Node:
+    fix = "Indent with plain spaces, and put quotes around a value that holds ': ' or '#'."
+    if found := re.search(r"^ *\xa0", document.text, re.MULTILINE):
+        line = document.text.count("\n", 0, found.start()) + 1
+        raise BadInput("This line is indented with a no-break space.", fix, document.path, line)
+    # YAML allows tabs at the end of a line and before a comment, and PyYAML does not.
+    text = re.sub(r"(?<![ \t])[ \t]+(?=#|$)", lambda m: " " * len(m[0]), document.text, flags=re.M)
+    try:
+        nodes = [node for node in yaml.compose_all(text, yaml.SafeLoader) if not _is_null(node)]
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise BadInput(
+            f"This is not valid YAML: {error.problem}.", fix, document.path, line
+        ) from None
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        raise BadInput(
+            "This line holds a control character.", "Remove it.", document.path, line
+        ) from None
+    except RecursionError:
+        raise document.error((), "The file nests too deeply.", "Check the path.") from None
+    if not nodes:
+        raise document.error((), "The file is empty.", "Start from systems/demo.yaml.")
+    if len(nodes) > 1:
+        line = nodes[1].start_mark.line + 1
+        raise BadInput("A second document starts here.", "Keep one a file.", document.path, line)
+    root: yaml.Node = nodes[0]
+    return root
+
+
+def _is_null(node: yaml.Node) -> bool:
+    return node.tag == "tag:yaml.org,2002:null"
+
+
+@dataclass
+class _Reader:
+    document: Document
+    root: Schema
+    count: int = 0
+
+    def value(self, node: yaml.Node, schema: Schema, keys: Keys) -> Any:
+        self._spend(keys, len(keys))
+        if reference := schema.get("$ref"):
+            schema = self.root["$defs"][reference.rpartition("/")[2]]
+        if isinstance(node, yaml.MappingNode):
+            return self._mapping(node, schema, keys)
+        if isinstance(node, yaml.SequenceNode):
+            for index, item in enumerate(node.value):
+                self.document.lines[*keys, index] = item.start_mark.line + 1
+            items = schema.get("items", {})
+            return [self.value(item, items, (*keys, i)) for i, item in enumerate(node.value)]
+        assert isinstance(node, yaml.ScalarNode)
+        return _scalar(node, schema)
+
+    def _spend(self, keys: Keys, depth: int) -> None:
+        self.count += 1
+        if self.count > MAX_VALUES or depth > MAX_DEPTH:
+            message = f"The file has over {MAX_VALUES:,} values or {MAX_DEPTH} levels."
+            raise self.document.error(keys, message, "Check its aliases (*name).")
+
+    def _mapping(self, node: yaml.MappingNode, schema: Schema, keys: Keys) -> dict[str, Any]:
+        result = {}
+        for name, (key, value) in self._pairs(node, keys, len(keys)).items():
+            self.document.lines[*keys, name] = key.start_mark.line + 1
+            inner = schema.get("properties", {}).get(name) or schema.get("additionalProperties")
+            if not _is_null(value):
+                result[name] = self.value(value, inner or {}, (*keys, name))
+            elif inner is False:
+                result[name] = None  # an unknown key is an error even with no value
+            elif inner and inner.get("type") == "object":
+                result[name] = {}
+        return result
+
+    def _pairs(
+        self, node: yaml.Node, keys: Keys, depth: int
+    ) -> dict[str, tuple[yaml.Node, yaml.Node]]:
+        """A mapping's entries by name, with those of its merge keys (<<) beneath its own."""
+        self._spend(keys, depth)
+        path = self.document.path
+        if not isinstance(node, yaml.MappingNode):
+            raise self.document.error(keys, "Only a mapping can be merged.", "Check the << key.")
+        merged: dict[str, tuple[yaml.Node, yaml.Node]] = {}
+        own: dict[str, tuple[yaml.Node, yaml.Node]] = {}
+        for key, value in node.value:
+            line = key.start_mark.line + 1
+            if not isinstance(key, yaml.ScalarNode):
+                raise BadInput("A key must be plain text.", "Check the brackets.", path, line)
+            if key.tag == "tag:yaml.org,2002:merge":
+                for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
+                    merged = self._pairs(source, keys, depth + 1) | merged
+            elif (name := key.value.strip()) in own:
+                first = own[name][0].start_mark.line + 1
+                raise BadInput(f"{name} was already set on line {first}.", "Keep one.", path, line)
+            else:
+                own[name] = (key, value)
+        return merged | own
+
+
+def _scalar(node: yaml.ScalarNode, schema: Schema) -> Any:
+    text = str(node.value).strip()
+    kinds = schema.get("type")
+    if kinds is None and "enum" in schema:
+        return next((c for c in schema["enum"] if _loosely(c) == _loosely(text)), text)
+    if kinds is None:  # free-form: JSON's spellings count, unless they are quoted
+        if _is_null(node):
+            return None
+        plain = node.style is None and text.lower() not in ("yes", "no", "on", "off")
+        kinds = ("boolean", "number") if plain else ()
+    if "boolean" in kinds and text.lower() in _BOOLEANS:
+        return _BOOLEANS[text.lower()]
+    if "integer" in kinds or "number" in kinds:
+        if _INTEGER.fullmatch(text):
+            return int(text)
+        if _NUMBER.fullmatch(text):
+            return (
+                int(number)
+                if (number := float(text)).is_integer() and "integer" in kinds
+                else number
+            )
+    return text
+
+
+def _loosely(text: str) -> str:
+    return text.lower().replace(" ", "")
+
+
+def _explain(document: Document, error: ValidationError) -> BadInput:
+    keys, value = tuple(error.path), error.instance
+    name = ".".join(map(str, keys)) or "The file"
+    schema: Any = error.schema
+    wanted: Any = error.validator_value
+    hint = schema.get("description", "Change it.")
+    match error.validator:
+        case "additionalProperties" if isinstance(value, dict):
+            key = next(key for key in value if key not in schema["properties"])
+            where = f"a key of {name}" if keys else "a top-level key"
+            return document.unknown((*keys, key), key, schema["properties"], where)
+        case "required" if isinstance(value, dict):
+            key = next(key for key in wanted if key not in value)
+            about = schema["properties"][key].get("description", "")
+            return document.error(keys, f"{name} has no {key}.", f"Add {key}. {about}".strip())
+        case "enum":
+            return document.unknown(keys, str(value), wanted, f"a choice for {name}")
+        case "type":
+            kinds = " or ".join(
+                _KINDS[k] for k in ([wanted] if isinstance(wanted, str) else wanted)
+            )
+            return document.error(keys, f"{name} must be {kinds}.", hint)
+        case "pattern":  # the value is left out: it may be a secret in the wrong place
+            return document.error(keys, f"{name} is not in the right form.", hint)
+        case "minProperties" | "minItems" | "minLength":
+            return document.error(keys, f"{name} is empty.", hint)
+        case _:
+            return document.error(keys, f"{name}: {error.message}.", hint)

@@ -1,0 +1,168 @@
+"""From a system file's name to a `System`."""
+
+import json
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from mlperf_check import schemas
+from mlperf_check.rounds import Round, load_round
+from mlperf_submit.config.document import Document, Keys, read_document
+from mlperf_submit.config.secrets import refuse_secrets
+from mlperf_submit.config.types import (
+    BenchmarkConfig,
+    EngineConfig,
+    Mode,
+    Model,
+    ScenarioConfig,
+    System,
+)
+from mlperf_submit.config.vllm_flags import read_flags
+from mlperf_submit.errors import BadInput
+from mlperf_submit.resources import bundled
+
+SCHEMA = Path(__file__).with_name("system.schema.json")
+
+_SCENARIOS = ("Offline", "Server")
+_DEFAULT_REHEARSAL_SAMPLES = 64
+_SET_ELSEWHERE = ("submitter", "division", "status", "system_type")
+_ENGINE_KEYS = {  # those that only some kinds of engine take
+    "local": {"gpus", "executable", "env", "pass_env", "start_seconds"},
+    "endpoint": {"gpus", "urls", "api_key_env", "started_with", "same_host"},
+    "simulated": {"fault", "start_seconds"},
+}
+_PLACEHOLDER = re.compile(r"(todo|tbd|fixme)\b.*|\?*|\.\.\.|<.*>", re.IGNORECASE)
+
+
+def find_system_file(name: str) -> Path:
+    """`name` is a path, or a name in ./systems or among the shipped systems."""
+    folders = (Path("systems"), bundled("systems"))
+    named = (folder / f"{name}{suffix}" for folder in folders for suffix in (".yaml", ".yml", ""))
+    for path in (Path(name).expanduser(), *named):
+        if path.exists() and not path.is_dir():
+            return path
+    known = sorted({path.stem for folder in folders for path in folder.glob("*.y*ml")})
+    raise BadInput(
+        f"There is no system file {name}.", f"Give a path, or one of: {', '.join(known)}."
+    )
+
+
+def load_system(path: Path, *, rehearse: bool = False, simulate: bool = False) -> System:
+    document, data = read_document(path, json.loads(SCHEMA.read_bytes()))
+    try:
+        round_ = load_round(data["round"])
+    except BadInput as error:
+        raise document.error(("round",), error.message, error.fix) from None
+    engine = _engine(document, data["engine"])
+    rehearsal, about = data.get("rehearsal", {}), data["system"]
+    mode = Mode.REHEARSAL if rehearse or rehearsal.get("always") else Mode.FULL
+    fields = [name for name in schemas.fields("system") if name not in _SET_ELSEWHERE]
+    fields.append("host_processor_vcpu_count")
+    return System(
+        document=document,
+        mode=Mode.SIMULATION if simulate or engine.kind == "simulated" else mode,
+        round=round_,
+        submitter=data["submitter"],
+        division=data["division"],
+        id=about["id"],
+        type=about["type"],
+        status=about["status"],
+        declared=_declared(document, ("system", "declared"), about.get("declared", {}), fields),
+        engine=engine,
+        benchmarks=tuple(_benchmark(document, data, name, round_) for name in data["benchmarks"]),
+        rehearsal_samples=rehearsal.get("samples", _DEFAULT_REHEARSAL_SAMPLES),
+    )
+
+
+def _engine(document: Document, data: dict[str, Any]) -> EngineConfig:
+    kind = data["kind"]
+    for key in data:
+        takers = [name for name, keys in _ENGINE_KEYS.items() if key in keys]
+        if takers and kind not in takers:
+            message = f"{key} is for the {' or '.join(takers)} engine, and this one is {kind}."
+            raise document.error(("engine", key), message, "Remove it, or change the kind.")
+    if kind == "endpoint" and "urls" not in data:
+        fix = "Add urls, such as [http://127.0.0.1:8000]."
+        raise document.error(("engine",), "An endpoint engine needs its servers.", fix)
+    data = data | {"urls": [url.rstrip("/").removesuffix("/v1") for url in data.get("urls", [])]}
+    if "/" in data.get("executable", ""):
+        data["executable"] = str(_locate(document, data["executable"]))
+    engine = msgspec.convert(data, EngineConfig)
+    refuse_secrets(document, engine)
+    return engine
+
+
+def _benchmark(
+    document: Document, top: dict[str, Any], name: str, round_: Round
+) -> BenchmarkConfig:
+    keys, data, division = ("benchmarks", name), top["benchmarks"][name], top["division"]
+    if name not in round_.benchmarks:
+        raise document.unknown(keys, name, round_.benchmarks, "a benchmark that can be run")
+    rules = round_.benchmarks[name]
+
+    def flags(at: Keys, holder: dict[str, Any]) -> dict[str, Any]:
+        if holder.get("vllm") and top["engine"]["kind"] == "endpoint":
+            raise document.error(
+                (*at, "vllm"),
+                "Flags cannot be applied to servers that are already running.",
+                "Remove them, and record the servers' command in engine.started_with.",
+            )
+        return read_flags(document, (*at, "vllm"), holder.get("vllm", {}), division)
+
+    common = flags(keys, data)
+    scenarios: dict[str, ScenarioConfig] = {}
+    for written, scenario in data["scenarios"].items():
+        at, canonical = (*keys, "scenarios", written), written.capitalize()
+        if canonical not in _SCENARIOS:
+            raise document.unknown(at, written, _SCENARIOS, "a scenario that can be run")
+        if canonical in scenarios:
+            raise document.error(at, f"{canonical} is set twice.", "Keep one.")
+        own = common | flags(at, scenario)
+        scenarios[canonical] = ScenarioConfig(canonical, float(scenario["target_qps"]), own)
+    if division == "closed" and (missing := rules.missing_scenarios(set(scenarios))):
+        message = f"The closed division also needs {' and '.join(missing)}."
+        raise document.error((*keys, "scenarios"), message, "Add it, or use the open division.")
+
+    model = data["model"] if isinstance(data["model"], dict) else {"id": data["model"]}
+    file = data["data"] if isinstance(data["data"], dict) else {"path": data["data"]}
+    declared, fields = data.get("measurements", {}), schemas.fields("measurements")
+    return BenchmarkConfig(
+        name=name,
+        rules=rules,
+        model=Model(
+            id=_hub_or_folder(document, model["id"]),
+            revision=model.get("revision"),
+            tokenizer=model.get("tokenizer") and _hub_or_folder(document, model["tokenizer"]),
+        ),
+        data=_locate(document, file["path"]),
+        data_checksum=file.get("checksum", "").lower() or None,
+        calibration=_locate(document, data["calibration"]) if "calibration" in data else None,
+        measurements=_declared(document, (*keys, "measurements"), declared, fields),
+        scenarios=tuple(scenarios[name] for name in _SCENARIOS if name in scenarios),
+    )
+
+
+def _declared(
+    document: Document, keys: Keys, data: dict[str, str], fields: Iterable[str]
+) -> dict[str, str]:
+    """A placeholder such as TODO declares nothing."""
+    for key in data:
+        if key not in fields:
+            raise document.unknown((*keys, key), key, fields, "a field that can be declared here")
+    return {key: value for key, value in data.items() if not _PLACEHOLDER.fullmatch(value)}
+
+
+def _locate(document: Document, written: str) -> Path:
+    """A relative path is tried beside the file, above its systems/ folder, and from here."""
+    folder = document.path.absolute().parent
+    project = folder.parent if folder.name == "systems" else folder
+    tried = [base / Path(written).expanduser() for base in (folder, project, Path.cwd())]
+    return next((path for path in tried if path.exists()), tried[1])
+
+
+def _hub_or_folder(document: Document, written: str) -> str:
+    path = _locate(document, written)
+    return str(path) if path.is_dir() or written.startswith((".", "/", "~")) else written

@@ -1,0 +1,87 @@
+"""What a system file says, once it is known to be valid. docs/system-file.md describes each key."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+from pathlib import Path
+from typing import Any
+
+from mlperf_check.rounds import Benchmark, Round
+from mlperf_submit.config.document import Document
+
+VllmSettings = Mapping[str, Any]  # flags of `vllm serve`, by their names without leading dashes
+
+
+class Mode(Enum):
+    FULL = "full"
+    REHEARSAL = "rehearsal"
+    SIMULATION = "simulated-rehearsal"
+
+
+@dataclass(frozen=True)
+class Fault:
+    kind: str
+    after: int = 0  # requests that are answered properly first
+
+
+@dataclass(frozen=True)
+class EngineConfig:
+    kind: str
+    gpus: tuple[int, ...] | None = None
+    executable: str | None = None
+    env: Mapping[str, str] = field(default_factory=dict)
+    pass_env: tuple[str, ...] = ()
+    urls: tuple[str, ...] = ()
+    api_key_env: str | None = None
+    started_with: str | None = None
+    same_host: bool = False
+    start_seconds: float = 3600
+    stall_seconds: float = 300
+    max_in_flight: int = 2048
+    fault: Fault | None = None
+
+
+@dataclass(frozen=True)
+class Model:
+    id: str  # a folder is given by its absolute path
+    revision: str | None = None
+    tokenizer: str | None = None
+
+
+@dataclass(frozen=True)
+class ScenarioConfig:
+    name: str
+    target_qps: float
+    vllm: VllmSettings  # the benchmark's flags, with the scenario's laid over them
+
+
+@dataclass(frozen=True)
+class BenchmarkConfig:
+    name: str
+    rules: Benchmark
+    model: Model
+    data: Path
+    data_checksum: str | None
+    calibration: Path | None
+    measurements: Mapping[str, str]
+    scenarios: tuple[ScenarioConfig, ...]
+
+
+@dataclass(frozen=True)
+class System:
+    document: Document
+    mode: Mode
+    round: Round
+    submitter: str
+    division: str
+    id: str
+    type: str
+    status: str
+    declared: Mapping[str, str]
+    engine: EngineConfig
+    benchmarks: tuple[BenchmarkConfig, ...]
+    rehearsal_samples: int
+
+    @property
+    def is_rehearsal(self) -> bool:
+        return self.mode is not Mode.FULL

@@ -1,0 +1,59 @@
+"""The `vllm:` mappings of a system file, and the flags that they may not set."""
+
+from typing import Any
+
+from mlperf_submit.config.document import Document, Keys
+
+_OURS = "Remove it: mlperf-submit starts the server on a free loopback port."
+_FORBIDDEN = {
+    "api-key": "Remove it: this file is published.",
+    "hf-token": "Export HF_TOKEN, and list it under engine.pass_env.",
+    "config": "Write the flags here, so that the submission records them.",
+    "disable-log-stats": "Remove it: /metrics is the proof that prefix caching is off.",
+    "enable-prefix-caching": "Remove it: the rules forbid reusing the KV cache across queries.",
+    "host": _OURS,
+    "port": _OURS,
+    "uds": _OURS,
+    "served-model-name": _OURS,
+    "model": "Use model.id.",
+    "revision": "Use model.revision.",
+    "tokenizer": "Use model.tokenizer.",
+}
+_FORBIDDEN_IN_CLOSED = {
+    "speculative-config": "Remove it: the closed division forbids speculative decoding here."
+}
+_LONG_NAMES = {
+    "tp": "tensor-parallel-size",
+    "pp": "pipeline-parallel-size",
+    "dp": "data-parallel-size",
+    "q": "quantization",
+    "sc": "speculative-config",
+    "cc": "compilation-config",
+}
+
+
+def read_flags(
+    document: Document, keys: Keys, written: dict[str, Any], division: str
+) -> dict[str, Any]:
+    """Give each flag one spelling, so that a scenario's overrides the benchmark's."""
+    forbidden = _FORBIDDEN | (_FORBIDDEN_IN_CLOSED if division == "closed" else {})
+    flags: dict[str, Any] = {}
+    for key, value in written.items():
+        name, dot, inner = key.lstrip("-").partition(".")
+        name = _LONG_NAMES.get(name, name.replace("_", "-"))
+        if name.startswith("no-") and isinstance(value, bool):
+            name, value = name.removeprefix("no-"), not value
+        if name in forbidden:
+            if value is False:
+                continue
+            raise document.error((*keys, key), f"{name} cannot be set.", forbidden[name])
+        if name.endswith("-parallel-size") and not (type(value) is int and value > 0):
+            raise document.error((*keys, key), f"{name} must be a whole number.", "Change it.")
+        if name + dot + inner in flags:
+            raise document.error((*keys, key), f"{name} is set twice.", "Keep one.")
+        flags[name + dot + inner] = value
+    for at in document.lines:
+        if at[:-1] == keys and at[-1] not in written:
+            fix = "Give it one. A switch takes true or false."
+            raise document.error(at, f"{at[-1]} has no value.", fix)
+    return flags

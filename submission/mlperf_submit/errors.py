@@ -1,0 +1,13 @@
+"""The ways in which a command stops early. `cli` maps each to its exit code."""
+
+from mlperf_check.errors import BadInput, Error
+
+__all__ = ["BadInput", "Error", "NotReady", "RunFailed"]
+
+
+class NotReady(Error):
+    """The machine, a dependency or a server is not in a state to run."""
+
+
+class RunFailed(Error):
+    """A run began and did not give a result that can be used."""

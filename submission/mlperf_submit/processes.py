@@ -1,0 +1,102 @@
+"""Child processes that never outlive this one."""
+
+import os
+import re
+import signal
+import subprocess
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+# Kills a process group when its standard input closes. We hold the other end of that pipe, and
+# the kernel closes it however we end, so this also covers SIGKILL, which no handler can.
+_WATCHDOG = 'read _; kill -s KILL -- "-$1"'
+_TAIL_BYTES = 32 * 1024
+_COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+
+
+@dataclass(frozen=True)
+class Child:
+    """The leader of a process group, whose output goes to `log`."""
+
+    process: subprocess.Popen[bytes]
+    log: Path
+
+    def ending(self, wait: float = 0) -> str | None:
+        """How it ended, such as "exited with status 1"; None if it still runs after `wait` s."""
+        try:
+            status = self.process.wait(wait)
+        except subprocess.TimeoutExpired:
+            return None
+        if status < 0:
+            return f"was killed by signal {-status} ({signal.strsignal(-status)})"
+        return f"exited with status {status}"
+
+    def last_lines(self, count: int) -> list[str]:
+        with self.log.open("rb") as file:
+            file.seek(max(0, self.log.stat().st_size - _TAIL_BYTES))
+            text = _COLOURS.sub("", file.read().decode(errors="replace"))
+        return [line.rstrip() for line in text.splitlines() if line.strip()][-count:]
+
+    def tail(self) -> str:
+        """The end of the log, laid out to follow an error message."""
+        lines = "".join(f"\n  | {line}" for line in self.last_lines(20))
+        return f"The last lines of {self.log}:{lines}" if lines else f"{self.log} is empty."
+
+
+@contextmanager
+def spawn(
+    command: Sequence[str | Path],
+    log: Path,
+    env: Mapping[str, str] | None = None,
+    cwd: Path | None = None,
+    grace_seconds: float = 10,
+) -> Iterator[Child]:
+    """Run `command` in a process group of its own, which is gone when the block is left."""
+    with log.open("ab") as output:
+        process = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=subprocess.STDOUT,
+            env=env,
+            cwd=cwd,
+            start_new_session=True,
+        )
+    watchdog = subprocess.Popen(
+        ["/bin/sh", "-c", _WATCHDOG, "watchdog", str(process.pid)],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
+    try:
+        yield Child(process, log)
+    finally:
+        try:
+            # With requests open, vLLM's API process outlives SIGTERM, so the wait is bounded.
+            with suppress(ProcessLookupError, subprocess.TimeoutExpired):
+                os.killpg(process.pid, signal.SIGTERM)
+                process.wait(grace_seconds)
+        finally:
+            watchdog.communicate()
+            process.wait()
+            _wait_until_gone(process.pid)
+
+
+def _wait_until_gone(group: int, seconds: float = 30) -> None:
+    """Killed workers take a while to give back their GPU memory, which the next engine needs."""
+    deadline = time.monotonic() + seconds
+    while any(_lives_in(group, pid) for pid in psutil.pids()) and time.monotonic() < deadline:
+        time.sleep(0.05)
+
+
+def _lives_in(group: int, pid: int) -> bool:
+    try:
+        return os.getpgid(pid) == group and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except (OSError, psutil.Error):
+        return False

@@ -1,0 +1,74 @@
+"""The types that pass between the campaign and the packages that work for it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from mlperf_submit.processes import Child
+
+PERFORMANCE = "performance"
+ACCURACY = "accuracy"
+AUDIT_CONFIG = "audit.config"
+
+Vendor = Literal["nvidia", "amd"]
+
+
+@dataclass(frozen=True)
+class Run:
+    """One LoadGen test."""
+
+    benchmark: str
+    scenario: str
+    kind: str  # PERFORMANCE, ACCURACY, or an audit test such as TEST06
+    loadgen_name: str
+    user_conf: str
+    audit_config: str | None
+    expected: Mapping[str, object]  # what the detail log must show afterwards, by key
+
+    @property
+    def name(self) -> str:
+        return f"{self.benchmark} {self.scenario} {self.kind}"
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """How a run was made, as its README tells it."""
+
+    server_command: str
+    harness_command: str
+    prefix_cache: str
+
+
+@dataclass(frozen=True)
+class FinishedRun:
+    run: Run
+    folder: Path
+    evidence: Evidence
+
+
+@dataclass(frozen=True)
+class Devices:
+    """The GPUs that the engine uses, each by its index or UUID. With none, it uses the CPU."""
+
+    vendor: Vendor | None = None
+    ids: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Service:
+    """Servers that are ready for requests."""
+
+    urls: tuple[str, ...]
+    model: str
+    context: int  # the most tokens that a prompt and its answer can have together
+    command: str
+    api_key_env: str | None = None
+    child: Child | None = None  # None when we did not start them
+
+    def diagnosis(self) -> str:
+        """What the server's side can add to a failure."""
+        if not self.child:
+            return "The server was not started here, so see its own log."
+        ending = self.child.ending(wait=1)
+        return (f"The server {ending}. " if ending else "") + self.child.tail()
