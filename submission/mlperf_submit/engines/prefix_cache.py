@@ -1,0 +1,48 @@
+"""Proves from each server's /metrics that no query reused another's KV cache.
+
+vLLM caches prefixes by default, and the rules forbid it.
+"""
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from mlperf_submit.engines.api import Api
+from mlperf_submit.errors import NotReady, RunFailed
+from mlperf_submit.runs import Service
+
+_HITS = "vllm:prefix_cache_hits_total"
+_FIX = "Start vLLM with --no-enable-prefix-caching, and without --disable-log-stats."
+
+
+def hits_while_off(service: Service) -> list[float]:
+    """Each server's count of cache hits. Refuses a server that does not say its cache is off."""
+    return [_hits(Api(url, service.api_key_env)) for url in service.urls]
+
+
+def prove_unused(service: Service, before: list[float]) -> str:
+    """Call this after a run. It returns the evidence in words."""
+    for url, start, end in zip(service.urls, before, hits_while_off(service), strict=True):
+        if end != start:
+            raise RunFailed(f"{_HITS} at {url} went from {start:.0f} to {end:.0f}.", _FIX)
+    return (
+        f'`/metrics` of {len(before)} server(s) gave `enable_prefix_caching="False"` before and '
+        f"after the run, and `{_HITS}` did not move."
+    )
+
+
+def _hits(api: Api) -> float:
+    text = api.get("/metrics").decode(errors="replace")
+    try:
+        samples = [s for family in text_string_to_metric_families(text) for s in family.samples]
+    except ValueError:
+        samples = []
+    settings = {
+        sample.labels.get("enable_prefix_caching")
+        for sample in samples
+        if sample.name == "vllm:cache_config_info"
+    }
+    hits = [sample.value for sample in samples if sample.name == _HITS]
+    if "True" in settings:
+        raise NotReady(f"{api.url} has prefix caching on, which the rules forbid.", _FIX)
+    if settings != {"False"} or not hits:
+        raise NotReady(f"{api.url}/metrics does not show that prefix caching is off.", _FIX)
+    return sum(hits)

@@ -1,0 +1,197 @@
+"""The stand-in's routes, its pace, and the faults that it can be told to have."""
+
+import asyncio
+import os
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from aiohttp import web
+
+from mlperf_submit.config import Fault
+from mlperf_submit.engines.stand_in import VERSION, wire
+from mlperf_submit.engines.stand_in.wire import Choice, Completion, Json
+
+_ENGINE_DIED = "EngineCore encountered an issue. See stack trace (above) for the root cause."
+
+
+@dataclass(frozen=True)
+class Behaviour:
+    model: str
+    answer: Callable[[Sequence[int]], list[int]]  # the whole answer, with its end token
+    text: Callable[[Sequence[int]], str]
+    vocabulary: int
+    context: int = 131072
+    max_num_seqs: int = 256
+    stream_interval: int = 1
+    token_seconds: float = 0.002
+    prefix_caching: bool = False
+    version: str = VERSION
+    fault: Fault | None = None
+
+
+@dataclass(frozen=True)
+class _Generation:
+    index: int
+    prompt: list[int]
+    ids: list[int]
+    finish_reason: str
+
+
+class StandIn:
+    def __init__(self, behaviour: Behaviour) -> None:
+        self._does = behaviour
+        self._seats = asyncio.Semaphore(behaviour.max_num_seqs)
+        self._requests = 0
+        self._counters = dict.fromkeys(
+            ("prefix_cache_hits_total", "prompt_tokens_total", "generation_tokens_total"), 0
+        )
+
+    def application(self) -> web.Application:
+        app = web.Application(client_max_size=2**26)
+        app.router.add_get("/{page:health|version|v1/models|metrics}", self._about)
+        app.router.add_post("/v1/completions", self._completions)
+        return app
+
+    async def _about(self, request: web.Request) -> web.Response:
+        does = self._does
+        match request.match_info["page"]:
+            case "version":
+                return web.json_response({"version": does.version})
+            case "v1/models":
+                return web.json_response(wire.models(does.model, does.context))
+            case "metrics":
+                caching = does.prefix_caching or self._fault() == "prefix-cache"
+                return web.Response(text=wire.metrics(does.model, self._counters, caching))
+            case _:
+                return web.Response()
+
+    def _fault(self) -> str | None:
+        fault = self._does.fault
+        return fault.kind if fault and self._requests >= fault.after else None
+
+    async def _completions(self, request: web.Request) -> web.StreamResponse:
+        asked = await request.json()
+        fault = self._fault()
+        self._requests += 1
+        prompts = asked["prompt"] if isinstance(asked["prompt"][0], list) else [asked["prompt"]]
+        if refusal := self._refusal(asked, prompts):
+            return _error_response(refusal)
+        if unknown := [i for prompt in prompts for i in prompt if i >= self._does.vocabulary]:
+            refusal = wire.error(400, f"Token id {unknown[0]} is out of vocabulary")
+            if not asked.get("stream"):
+                return _error_response(refusal)
+            return await _end(await _begin(request), refusal)
+
+        generations = [self._generate(*each, asked, fault) for each in enumerate(prompts)]
+        usage = sum(map(len, prompts)), sum(len(each.ids) for each in generations)
+        self._counters["prompt_tokens_total"] += usage[0]
+        self._counters["generation_tokens_total"] += usage[1]
+        self._counters["prefix_cache_hits_total"] += usage[0] if fault == "cache-hits" else 0
+        respond = self._stream if asked.get("stream") else self._whole
+        async with self._seats:
+            return await respond(request, asked, generations, usage, fault)
+
+    def _refusal(self, asked: Json, prompts: list[list[int]]) -> Json | None:
+        does = self._does
+        if (name := asked.get("model", does.model)) != does.model:
+            message = f"The model `{name}` does not exist. Valid aliases: {does.model}."
+            return wire.error(404, message, "model")
+        if (length := max(map(len, prompts))) > does.context:
+            message = f"This model's maximum context length is {does.context} tokens. "
+            message += f"However, your prompt contains {length} input tokens."
+            return wire.error(400, message, "input_tokens")
+        return None
+
+    def _generate(
+        self, index: int, prompt: list[int], asked: Json, fault: str | None
+    ) -> _Generation:
+        whole = self._does.answer(prompt)
+        whole += whole[-1:] if fault == "double-eos" else []
+        # Like vLLM, it says nothing when the context leaves less room than max_tokens.
+        room = min(asked.get("max_tokens", 16), self._does.context - len(prompt))
+        room = 2 if fault == "clamp" else room
+        return _Generation(index, prompt, whole[:room], "length" if len(whole) > room else "stop")
+
+    def _choice(self, asked: Json, generation: _Generation, start: int, end: int) -> Choice:
+        ids, with_ids = generation.ids[start:end], asked.get("return_token_ids")
+        return Choice(
+            index=generation.index,
+            text=self._does.text(ids),
+            token_ids=ids if with_ids else None,
+            prompt_token_ids=generation.prompt if with_ids and not start else None,
+            finish_reason=generation.finish_reason if end >= len(generation.ids) else None,
+        )
+
+    async def _whole(
+        self,
+        request: web.Request,
+        asked: Json,
+        generations: list[_Generation],
+        usage: tuple[int, int],
+        fault: str | None,
+    ) -> web.StreamResponse:
+        await asyncio.sleep(self._does.token_seconds * max(len(g.ids) for g in generations))
+        await _strike(request, fault)
+        if fault == "error":
+            return _error_response(wire.error(500, _ENGINE_DIED))
+        choices = [self._choice(asked, each, 0, len(each.ids)) for each in generations]
+        body = Completion(self._does.model, self._does.version).whole(choices, *usage)
+        if fault == "cut":
+            body["choices"][0]["finish_reason"] = "abort"
+        return web.json_response(body)
+
+    async def _stream(
+        self,
+        request: web.Request,
+        asked: Json,
+        generations: list[_Generation],
+        usage: tuple[int, int],
+        fault: str | None,
+    ) -> web.StreamResponse:
+        response = await _begin(request)
+        completion = Completion(self._does.model, self._does.version)
+        start, end = 0, 1  # the first token is sent at once, whatever the interval
+        while going := [each for each in generations if start < len(each.ids)]:
+            await asyncio.sleep(self._does.token_seconds * (end - start))
+            for each in going:
+                await response.write(
+                    wire.event(completion.chunk(self._choice(asked, each, start, end)))
+                )
+            if not start:
+                await _strike(request, fault)
+            if fault in ("error", "cut"):
+                return await _end(
+                    response, wire.error(500, _ENGINE_DIED) if fault == "error" else None
+                )
+            start, end = end, end + self._does.stream_interval
+        wants_usage = asked.get("stream_options", {}).get("include_usage")
+        return await _end(response, completion.usage_chunk(*usage) if wants_usage else None)
+
+
+async def _strike(request: web.Request, fault: str | None) -> None:
+    """The faults that look the same with and without a stream."""
+    if fault:
+        print(f"Injected fault: {fault}", file=sys.stderr, flush=True)
+    if fault == "crash":
+        os.kill(os.getpid(), signal.SIGKILL)
+    if fault == "disconnect" and request.transport:
+        request.transport.abort()
+    if fault in ("stall", "disconnect"):
+        await asyncio.Event().wait()
+
+
+def _error_response(error: Json) -> web.Response:
+    return web.json_response(error, status=error["error"]["code"])
+
+
+async def _begin(request: web.Request) -> web.StreamResponse:
+    response = web.StreamResponse(headers={"Content-Type": "text/event-stream; charset=utf-8"})
+    await response.prepare(request)
+    return response
+
+
+async def _end(response: web.StreamResponse, last: Json | None) -> web.StreamResponse:
+    await response.write_eof((wire.event(last) if last else b"") + wire.DONE)
+    return response

@@ -1,0 +1,113 @@
+"""The pinned vLLM, in a cached environment of its own."""
+
+import hashlib
+import os
+import shutil
+import urllib.request
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from mlperf_submit.engines.vllm_env import source
+from mlperf_submit.engines.vllm_env.workshop import LOCK, VERSION, Workshop
+from mlperf_submit.errors import BadInput
+from mlperf_submit.progress import Progress
+from mlperf_submit.resources import cache_dir
+
+__all__ = ["VERSION", "Installation", "choose_route", "forced_route", "install"]
+
+ROUTE_VARIABLE = "MLPERF_SUBMIT_VLLM_ROUTE"
+CPU_WHEEL = (
+    f"https://github.com/vllm-project/vllm/releases/download/v{VERSION}/"
+    f"vllm-{VERSION}+cpu-cp38-abi3-manylinux_2_34_x86_64.whl"
+)
+ROCM_WHEELS = f"https://wheels.vllm.ai/rocm/{VERSION}/rocm723"
+
+
+@dataclass(frozen=True)
+class Installation:
+    executable: Path
+    route: str | None  # None for a vLLM that the user installed
+
+
+def _cuda(shop: Workshop) -> None:
+    shop.create()
+    shop.install("Installing vLLM for CUDA", "--no-deps", "--require-hashes", "-r", LOCK)
+
+
+def _rocm(shop: Workshop) -> None:
+    shop.create(python="3.12")  # the only Python that the ROCm build is made for
+    shop.install("Installing vLLM for ROCm", f"vllm=={VERSION}", "--extra-index-url", ROCM_WHEELS)
+
+
+def _cpu(shop: Workshop) -> None:
+    shop.create()
+    shop.install("Installing vLLM for the CPU", CPU_WHEEL, "--torch-backend", "cpu")
+
+
+_ROUTES = {"cuda": _cuda, "rocm": _rocm, "cpu": _cpu, "source": source.build}
+
+
+def forced_route() -> str | None:
+    route = os.environ.get(ROUTE_VARIABLE, "").strip().lower()
+    if route and route not in _ROUTES:
+        raise BadInput(
+            f"{ROUTE_VARIABLE} is {route!r}.", f"Unset it, or use one of: {', '.join(_ROUTES)}."
+        )
+    return route or None
+
+
+def choose_route(gpu_vendor: str | None) -> str:
+    if forced := forced_route():
+        return forced
+    if gpu_vendor:
+        return {"nvidia": "cuda", "amd": "rocm"}[gpu_vendor]
+    # What is already set up comes first, so that a passing network fault does not swap the
+    # engine under a campaign.
+    for route in ("cpu", "source"):
+        if _is_ready(_folder(route)):
+            return route
+    return "cpu" if _can_reach(CPU_WHEEL) else "source"
+
+
+def install(route: str, progress: Progress) -> Installation:
+    """Set up vLLM by `route`, unless an earlier call finished doing so."""
+    folder = _folder(route)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder.with_name(f"{folder.name}.lock"))
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        with progress.step("Waiting for another mlperf-submit to set up vLLM"):
+            lock.acquire()
+    shop = Workshop(folder, progress)
+    try:
+        if not _is_ready(folder):
+            progress.note(f"Setting up vLLM {VERSION} by the {route} route, once, in {folder}")
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+            _ROUTES[route](shop)
+            (folder / "ready").touch()
+    finally:
+        lock.release()
+    return Installation(shop.python.with_name("vllm"), route)
+
+
+def _folder(route: str) -> Path:
+    """Named after the pins and the patch, so that a change to either gets a new environment."""
+    recipe = hashlib.sha256(LOCK.read_bytes() + source.PATCH.read_bytes()).hexdigest()[:8]
+    return cache_dir() / f"vllm-{VERSION}-{route}-{recipe}"
+
+
+def _is_ready(folder: Path) -> bool:
+    # The interpreter is a link, which dangles once the Python that made it is removed.
+    return (folder / "ready").exists() and (folder / "env/bin/python").exists()
+
+
+def _can_reach(url: str) -> bool:
+    try:
+        with urllib.request.urlopen(url, timeout=15):
+            return True
+    except OSError:
+        return False

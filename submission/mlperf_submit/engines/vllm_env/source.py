@@ -1,0 +1,169 @@
+"""The source route: the makers' wheel, plus their CPU kernels compiled from the source release.
+
+vLLM's own CPU build clones oneDNN and triton-cpu from GitHub. This one needs only a package
+index and a C++ compiler. It is good enough for rehearsals, not for a CPU submission.
+"""
+
+import os
+import platform
+import re
+import shutil
+import tarfile
+import time
+from collections import deque
+from contextlib import ExitStack
+from pathlib import Path
+
+import patch_ng
+import psutil
+
+from mlperf_submit.engines.vllm_env.workshop import LOCK, VERSION, Workshop
+from mlperf_submit.errors import NotReady
+from mlperf_submit.processes import Child, spawn
+from mlperf_submit.progress import Step
+
+PATCH = Path(__file__).with_name("cpu-kernels.patch")
+_TOOLS_LOCK = Path(__file__).with_name("source-tools.lock")
+_SOURCE_SHA256 = "d2c957d5eee3d0985012151315ddc62cbe0cd368fc96a5fc3510438d9dddf2ad"
+_TORCH = "torch==2.13.0+cpu"
+_GPU_ONLY = re.compile(
+    r"cuda-|nvidia-|nccl|nvtx|pynvvideocodec|torch|triton|flashinfer|humming|quack|tilelang"
+    r"|tokenspeed|z3-solver|fastsafetensors|instanttensor"
+)
+_KERNELS = (  # the slowest to compile come first
+    "cpu_attn",
+    "sgl-kernels/fla",
+    "cpu_fused_moe",
+    "torch_bindings",
+    "activation",
+    "cpu_isa",
+    "dynamic_4bit_int_moe_cpu",
+    "layernorm",
+    "mamba_cpu",
+    "mla_decode",
+    "pos_encoding",
+    "sampling_kernels",
+    "spec_decode_utils",
+    "utils",
+)
+_FLAGS = (
+    *("-std=c++20", "-O2", "-w", "-fPIC", "-fopenmp", "-mavx2", "-mf16c"),
+    *("-DNDEBUG", "-DVLLM_CPU_EXTENSION", "-DVLLM_NUMA_DISABLED"),
+)
+_BYTES_PER_COMPILER = 3 * 2**30
+
+
+def build(shop: Workshop) -> None:
+    compiler = _compiler()
+    shop.create()
+    requirements = shop.folder / "requirements.txt"
+    requirements.write_text(without_gpu_packages(LOCK.read_text()))
+    pinned = ("--no-deps", "--require-hashes", "-r", requirements, "-r", _TOOLS_LOCK)
+    shop.install("Installing vLLM and its dependencies", *pinned)
+    _install_torch(shop)
+    source = _download_source(shop)
+    site = next(shop.folder.glob("env/lib/python*/site-packages"))
+    _patch(source, site)
+    _compile(shop, compiler, source, site)
+    shutil.rmtree(source)
+
+
+def without_gpu_packages(lock: str) -> str:
+    entries = re.split(r"^(?=\w)", lock, flags=re.MULTILINE)
+    return "".join(entry for entry in entries if not _GPU_ONLY.match(entry))
+
+
+def _compiler() -> str:
+    if platform.machine() != "x86_64" or "avx2" not in Path("/proc/cpuinfo").read_text():
+        raise NotReady(
+            "The source route needs an x86-64 processor with AVX2.",
+            "Set engine.executable to a vLLM that you have, or try --simulate.",
+        )
+    name = os.environ.get("CXX", "g++")
+    if found := shutil.which(name):
+        return found
+    raise NotReady(
+        f"The source route compiles vLLM's CPU kernels, and there is no {name} on PATH.",
+        "Install g++ 12 or later (apt-get install g++, dnf install gcc-c++), or set CXX.",
+    )
+
+
+def _install_torch(shop: Workshop) -> None:
+    title = "Installing PyTorch for the CPU"
+    try:
+        # pip goes first: it knows the mirror or wheel folder of a machine behind a firewall.
+        shop.run(title, [shop.python, "-m", "pip", "install", "--no-deps", _TORCH])
+    except NotReady:
+        shop.install(f"{title}, from its makers", "--no-deps", "--torch-backend", "cpu", _TORCH)
+
+
+def _download_source(shop: Workshop) -> Path:
+    wanted = shop.folder / "source.txt"
+    wanted.write_text(f"vllm=={VERSION} --hash=sha256:{_SOURCE_SHA256}\n")
+    only_source = ("--no-deps", "--no-binary", "vllm", "--no-build-isolation")
+    shop.run(
+        "Downloading vLLM's source release",
+        [shop.python, "-m", "pip", "download", *only_source, "--require-hashes", "-r", wanted],
+        # pip runs setup.py for its metadata. These keep that from looking for a toolchain.
+        {"VLLM_TARGET_DEVICE": "empty", "VLLM_VERSION_OVERRIDE": VERSION},
+    )
+    archive = shop.folder / f"vllm-{VERSION}.tar.gz"
+    patched = set(_patched_files())
+    with tarfile.open(archive) as tar:
+        for member in tar:
+            name = member.name.partition("/")[2]
+            wanted_here = name.startswith("csrc/") or name in patched
+            if wanted_here and member.isfile() and (content := tar.extractfile(member)):
+                target = shop.folder / "source" / name
+                target.parent.mkdir(parents=True, exist_ok=True)
+                target.write_bytes(content.read())
+    archive.unlink()
+    return shop.folder / "source"
+
+
+def _patched_files() -> list[str]:
+    return re.findall(r"^\+\+\+ b/(\S+)", PATCH.read_text(), flags=re.MULTILINE)
+
+
+def _patch(source: Path, site: Path) -> None:
+    if not patch_ng.fromfile(str(PATCH)).apply(strip=1, root=str(source)):
+        raise NotReady(f"{PATCH} does not apply to vLLM {VERSION}.", "Reinstall mlperf-submit.")
+    for name in _patched_files():
+        if name.endswith(".py"):
+            (site / name).unlink()  # a hard link into uv's cache, which must not be written to
+            shutil.copyfile(source / name, site / name)
+
+
+def _compile(shop: Workshop, compiler: str, source: Path, site: Path) -> None:
+    kernels, torch = source / "csrc/cpu", site / "torch"
+    includes = (source / "csrc", torch / "include", torch / "include/torch/csrc/api/include")
+    base = [compiler, *_FLAGS, *(f"-I{folder}" for folder in includes)]
+    with shop.progress.step("Compiling vLLM's CPU kernels") as step:
+        shop.execute(step, [shop.python, kernels / "generate_cpu_attn_dispatch.py"])
+        stems = [kernels / name for name in _KERNELS]
+        _run_side_by_side({s: [*base, "-c", f"{s}.cpp", "-o", f"{s}.o"] for s in stems}, step)
+        libraries = ("-fopenmp", f"-L{torch / 'lib'}", "-ltorch", "-ltorch_cpu", "-lc10")
+        library = site / "vllm/_C_AVX2.abi3.so"
+        objects = [f"{stem}.o" for stem in stems]
+        shop.execute(step, [compiler, "-shared", "-o", library, *objects, *libraries])
+
+
+def _run_side_by_side(commands: dict[Path, list[str]], step: Step) -> None:
+    room = psutil.virtual_memory().available // _BYTES_PER_COMPILER
+    jobs = max(1, min(len(os.sched_getaffinity(0)), room))
+    waiting = deque(commands)
+    running: dict[Child, ExitStack] = {}
+    with ExitStack() as everything:
+        while waiting or running:
+            while waiting and len(running) < jobs:
+                stem, own = waiting.popleft(), everything.enter_context(ExitStack())
+                running[own.enter_context(spawn(commands[stem], stem.with_suffix(".log")))] = own
+            step.detail = f"{len(commands) - len(waiting) - len(running)} of {len(commands)} files"
+            time.sleep(0.1)
+            for child in [child for child in running if child.ending()]:
+                running.pop(child).close()
+                if child.process.returncode:
+                    raise NotReady(
+                        f"The compiler {child.ending()}.\n{child.tail()}",
+                        "Set CXX to g++ 12 or later and run the same command again.",
+                    )
