@@ -1,0 +1,45 @@
+"""The two files by which the campaign and a run's process talk."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+JOB = "job.json"
+STATUS = "status.json"
+
+
+class Job(msgspec.Struct, frozen=True):
+    loadgen_name: str
+    scenario: str
+    accuracy: bool
+    audit: bool
+    prompts: str  # a file with one JSON list of token ids a line
+    request: dict[str, Any]  # every field of a request but the prompt
+    urls: tuple[str, ...]
+    api_key_env: str | None
+    stall_seconds: float
+    max_in_flight: int
+
+
+class Status(msgspec.Struct):
+    issued: int = 0
+    completed: int = 0
+    tokens: int = 0
+    failure: str | None = None
+
+    def write(self, folder: Path) -> None:
+        draft = folder / f"{STATUS}.new"
+        draft.write_bytes(msgspec.json.encode(self))
+        draft.replace(folder / STATUS)
+
+
+def read_status(folder: Path) -> Status:
+    path = folder / STATUS
+    return msgspec.json.decode(path.read_bytes(), type=Status) if path.exists() else Status()
+
+
+def write_prompts(path: Path, prompts: Iterable[Sequence[int]]) -> None:
+    with path.open("wb") as file:
+        file.writelines(msgspec.json.encode(list(prompt)) + b"\n" for prompt in prompts)

@@ -1,0 +1,112 @@
+"""Starts a run's process, watches it and the server, and proves that it ran as planned."""
+
+import hashlib
+import math
+import sys
+import time
+from collections.abc import Mapping
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from mlperf_check import layout
+from mlperf_check.logs.detail import DetailLog, parse_detail
+from mlperf_check.rounds import Round
+from mlperf_submit.config import EngineConfig
+from mlperf_submit.errors import NotReady, RunFailed
+from mlperf_submit.harness import loadgen
+from mlperf_submit.harness.job import JOB, Job, Status, read_status
+from mlperf_submit.processes import spawn
+from mlperf_submit.progress import Step
+from mlperf_submit.runs import ACCURACY, AUDIT_CONFIG, Run, Service
+
+COMMAND = ("python", "-m", "mlperf_submit.harness", ".")
+
+RUN_AGAIN = "Mend the cause and run the same command again. Finished runs are kept."
+
+
+def require_seeds(round_: Round) -> None:
+    if loadgen.built_in_seeds(list(round_.seeds)) != round_.seeds:
+        raise NotReady(
+            f"LoadGen {version('mlcommons-loadgen')} does not carry the seeds of {round_.name}.",
+            f"Run: pip install mlcommons-loadgen=={round_.loadgen_wheel}",
+        )
+
+
+def identity() -> tuple[str, str]:
+    """Changes when LoadGen does, or the code that stands between it and the server."""
+    source = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    return version("mlcommons-loadgen"), hashlib.sha256(source).hexdigest()
+
+
+def execute(
+    run: Run,
+    folder: Path,
+    service: Service,
+    engine: EngineConfig,
+    prompts: Path,
+    request: Mapping[str, Any],
+    step: Step,
+) -> DetailLog:
+    job = Job(
+        loadgen_name=run.loadgen_name,
+        scenario=run.scenario,
+        accuracy=run.kind == ACCURACY,
+        audit=run.audit_config is not None,
+        prompts=str(prompts),
+        request={"model": service.model, **request},
+        urls=service.urls,
+        api_key_env=service.api_key_env,
+        stall_seconds=engine.stall_seconds,
+        max_in_flight=engine.max_in_flight,
+    )
+    (folder / JOB).write_bytes(msgspec.json.format(msgspec.json.encode(job)))
+    (folder / layout.USER_CONF).write_text(run.user_conf)
+    if run.audit_config is not None:
+        (folder / AUDIT_CONFIG).write_text(run.audit_config)
+
+    started = time.monotonic()
+    with spawn([sys.executable, *COMMAND[1:]], folder / "harness.log", cwd=folder) as child:
+        while not (ending := child.ending(wait=0.5)):
+            if service.child and service.child.ending():
+                raise RunFailed(f"{run.name} failed. {service.diagnosis()}", RUN_AGAIN)
+            step.detail = _describe(read_status(folder), time.monotonic() - started)
+    status = read_status(folder)
+    if status.failure:
+        raise RunFailed(f"{run.name} failed. {status.failure}\n{service.diagnosis()}", RUN_AGAIN)
+    if child.process.returncode:
+        raise RunFailed(f"{run.name} failed: the harness {ending}. {child.tail()}", RUN_AGAIN)
+    step.outcome = f"{status.completed:,} samples, {status.tokens:,} tokens"
+    log = read_detail(folder)
+    verify(run, log)
+    return log
+
+
+def read_detail(folder: Path) -> DetailLog:
+    path = folder / layout.DETAIL_LOG
+    return parse_detail(path.read_text(errors="replace"), path)
+
+
+def verify(run: Run, log: DetailLog) -> None:
+    """LoadGen ignores many wrong settings in silence, and calls runs with errors VALID."""
+    for error in log.errors:
+        message = f"LoadGen logged an error in {run.name}: {error.value}"
+        raise RunFailed(message, RUN_AGAIN, log.path, error.line)
+    for key, planned in run.expected.items():
+        found = log.get(key)
+        # LoadGen logs a rate with six significant figures.
+        close = isinstance(planned, float) and math.isclose(found or 0, planned, rel_tol=1e-5)
+        if found != planned and not close:
+            raise RunFailed(
+                f"{run.name} ran with {key} = {found}, but the plan has {planned}.",
+                "Reinstall mlcommons-loadgen at the round's version and run again.",
+                log.path,
+                log.records[key].line if key in log.records else None,
+            )
+
+
+def _describe(status: Status, seconds: float) -> str:
+    rate = f", {status.tokens / seconds:,.0f} tokens/s" if status.tokens else ""
+    return f"{status.completed:,} of {status.issued:,} issued samples done{rate}"

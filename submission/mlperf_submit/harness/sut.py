@@ -1,0 +1,77 @@
+"""LoadGen's system under test: turns its queries into requests, and answers into responses."""
+
+import asyncio
+import time
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from mlperf_submit.harness import loadgen
+from mlperf_submit.harness.answers import BadAnswer
+from mlperf_submit.harness.client import Client
+from mlperf_submit.harness.job import Job, Status
+
+_TICK_SECONDS = 0.25
+
+
+class SystemUnderTest:
+    def __init__(self, job: Job, folder: Path) -> None:
+        self._job = job
+        self._folder = folder
+        self._client = Client(job)
+        self._status = Status()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._loop = asyncio.get_running_loop()
+
+    async def run(self) -> Status:
+        """Returns when the test ends or first fails. After a failure LoadGen is still waiting."""
+        count, status = self._client.sample_count, self._status
+        test = self._loop.run_in_executor(
+            None, loadgen.run_test, self._job, self._folder, count, self._issue
+        )
+        while not test.done() and not status.failure:
+            await asyncio.wait([test], timeout=_TICK_SECONDS)
+            silence = time.monotonic() - self._client.last_heard
+            if (waiting := status.issued - status.completed) and silence > self._job.stall_seconds:
+                self._fail(
+                    f"The server stalled: nothing came for {silence:.0f} s "
+                    f"(engine.stall_seconds) with {waiting} sample(s) unanswered."
+                )
+            status.write(self._folder)
+        if test.done():
+            test.result()
+        return status
+
+    def _issue(self, query: loadgen.Query) -> None:
+        """LoadGen calls this on its own thread."""
+        self._loop.call_soon_threadsafe(self._on_query, query)
+
+    def _on_query(self, query: loadgen.Query) -> None:
+        if self._status.issued == self._status.completed:
+            self._client.last_heard = time.monotonic()  # silence while idle is no stall
+        self._status.issued += len(query)
+        # An Offline query can hold millions of samples, so a bounded set of senders shares it.
+        senders = min(len(query), self._job.max_in_flight * len(self._job.urls))
+        samples = iter(query)
+        for _ in range(senders):
+            task = self._loop.create_task(self._send(samples))
+            self._tasks.add(task)
+            task.add_done_callback(self._on_done)
+
+    async def _send(self, samples: Iterator[Any]) -> None:
+        streams = self._job.scenario != "Offline"
+        for sample in samples:
+            on_first = partial(loadgen.first_token, sample.id) if streams else None
+            tokens = await self._client.complete(sample.index, on_first)
+            loadgen.complete(sample.id, tokens)
+            self._status.completed += 1
+            self._status.tokens += len(tokens)
+
+    def _on_done(self, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        if error := task.exception():
+            self._fail(str(error) if isinstance(error, BadAnswer) else f"{error!r} in the harness.")
+
+    def _fail(self, cause: str) -> None:
+        self._status.failure = self._status.failure or cause

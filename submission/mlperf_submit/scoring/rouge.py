@@ -1,0 +1,111 @@
+"""ROUGE with stemming, to the same values as MLCommons' scripts get from `rouge_score`."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import chain, pairwise
+from statistics import fmean
+
+from nltk.stem.porter import PorterStemmer
+
+from mlperf_submit.scoring import sentences
+
+Words = Sequence[str]
+
+METRICS = ("rouge1", "rouge2", "rougeL", "rougeLsum")
+
+_WORD = re.compile(r"[a-z0-9]+")
+_STEMMER = PorterStemmer()
+
+
+@dataclass(frozen=True)
+class RougeScorer:
+    split: sentences.Splitter
+    shortfall: str | None
+
+    def report(self, predictions: Sequence[str], references: Sequence[str]) -> str:
+        predicted = [self.one_sentence_a_line(text) for text in predictions]
+        scores = list(map(f1_scores, predicted, map(self.one_sentence_a_line, references)))
+        means = {name: str(round(fmean(s[name] for s in scores) * 100, 4)) for name in METRICS}
+        lengths = {"gen_len": sum(map(len, predicted)), "gen_num": len(predicted)}
+        return f"\nResults\n\n{ {**means, **lengths} }\n"
+
+    def one_sentence_a_line(self, text: str) -> str:
+        return "\n".join(self.split(text.strip()))
+
+
+def make_scorer(exact: bool) -> RougeScorer:
+    if punkt := sentences.fetch_punkt() if exact else sentences.find_punkt():
+        return RougeScorer(punkt, shortfall=None)
+    return RougeScorer(
+        sentences.split_simply,
+        "NLTK's Punkt data is not installed, so a simpler splitter found the sentences, "
+        "and rougeLsum and gen_len are approximate.",
+    )
+
+
+def f1_scores(prediction: str, reference: str) -> dict[str, float]:
+    """Both texts have one sentence a line."""
+    our_lines, their_lines = _lines(prediction), _lines(reference)
+    ours, theirs = list(chain(*our_lines)), list(chain(*their_lines))
+    # rougeLsum counts each reference word that is in its sentence's LCS with any of ours.
+    in_common = Counter(
+        line[position]
+        for line in their_lines
+        for position in {at for other in our_lines for at in _lcs_positions(line, other)}
+    )
+    pairs = Counter(pairwise(ours)) & Counter(pairwise(theirs))
+    return {
+        "rouge1": _f1((Counter(ours) & Counter(theirs)).total(), len(ours), len(theirs)),
+        "rouge2": _f1(pairs.total(), len(ours) - 1, len(theirs) - 1),
+        "rougeL": _f1(_lcs_rows(theirs, ours)[-1].bit_count(), len(ours), len(theirs)),
+        "rougeLsum": _f1((in_common & Counter(ours)).total(), len(ours), len(theirs)),
+    }
+
+
+def _lines(text: str) -> list[Words]:
+    return [[_stem(word) for word in _WORD.findall(line)] for line in text.lower().split("\n")]
+
+
+@cache
+def _stem(word: str) -> str:
+    return str(_STEMMER.stem(word)) if len(word) > 3 else word
+
+
+def _f1(hits: int, predicted: int, wanted: int) -> float:
+    return 2 * hits / (predicted + wanted) if hits else 0.0
+
+
+def _lcs_rows(reference: Words, prediction: Words) -> list[int]:
+    """The longest-common-subsequence table, one integer a row (Allison and Dix, 1986).
+
+    The LCS of `reference[:i]` and `prediction[:j]` is the count of ones in row i's lowest j bits.
+    """
+    places: dict[str, int] = {}
+    for position, word in enumerate(prediction):
+        places[word] = places.get(word, 0) | 1 << position
+    rows = [row := 0]
+    for word in reference:
+        marks = row | places.get(word, 0)
+        rows.append(row := marks & ~(marks - (row << 1 | 1)))
+    return rows
+
+
+def _lcs_positions(reference: Words, prediction: Words) -> Iterator[int]:
+    """The positions in `reference` of one LCS. Which one matters, so ties go as in rouge_score."""
+    rows = _lcs_rows(reference, prediction)
+
+    def length(i: int, j: int) -> int:
+        return (rows[i] & (1 << j) - 1).bit_count()
+
+    i, j, left = len(reference), len(prediction), rows[-1].bit_count()
+    while left:
+        if reference[i - 1] == prediction[j - 1]:
+            i, j, left = i - 1, j - 1, left - 1
+            yield i
+        elif length(i - 1, j) < left:
+            j -= 1
+        else:
+            i -= 1

@@ -1,0 +1,85 @@
+"""Sentence splitting. Official ROUGE values need NLTK's English Punkt data."""
+
+import hashlib
+import io
+import re
+import urllib.request
+import zipfile
+from collections.abc import Callable
+from http.client import HTTPException
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import nltk
+from nltk.tokenize.punkt import PunktTokenizer
+
+from mlperf_submit.errors import NotReady
+from mlperf_submit.resources import cache_dir
+
+Splitter = Callable[[str], list[str]]
+
+PUNKT_URL = (
+    "https://raw.githubusercontent.com/nltk/nltk_data/"
+    "550b6625bcef1f2abff2ff770a5a0d272c9c6b2a/packages/tokenizers/punkt_tab.zip"
+)
+PUNKT_SHA256 = "e57f64187974277726a3417ca6f181ec5403676c717672eef6a748a7b20e0106"
+
+_MAX_DOWNLOAD_BYTES = 64 * 2**20
+_FIX = (
+    "On a machine with network access, run `python -m nltk.downloader -d DIR punkt_tab`. "
+    "Copy DIR here and export NLTK_DATA=DIR."
+)
+
+
+def split_simply(text: str) -> list[str]:
+    return re.split(r"(?<=[.!?])\s+", text)
+
+
+def find_punkt() -> Splitter | None:
+    """Looks where NLTK does, and then in our cache."""
+    if (ours := str(_data_dir())) not in nltk.data.path:
+        nltk.data.path.append(ours)
+    try:
+        splitter: Splitter = PunktTokenizer("english").tokenize
+    except (LookupError, OSError):
+        return None
+    return splitter
+
+
+def fetch_punkt() -> Splitter:
+    if not find_punkt():
+        _unpack(_download())
+    if splitter := find_punkt():
+        return splitter
+    raise NotReady(f"NLTK cannot load its Punkt data from {_data_dir()}.", _FIX)
+
+
+def _data_dir() -> Path:
+    return cache_dir() / "nltk_data"
+
+
+def _download() -> bytes:
+    try:
+        with urllib.request.urlopen(PUNKT_URL, timeout=30) as response:
+            content: bytes = response.read(_MAX_DOWNLOAD_BYTES)
+    except (OSError, HTTPException) as error:
+        message = (
+            f"ROUGE needs NLTK's Punkt data, which is not here and cannot be fetched: {error}."
+        )
+        raise NotReady(message, _FIX) from error
+    if hashlib.sha256(content).hexdigest() != PUNKT_SHA256:
+        raise NotReady(f"{PUNKT_URL} does not have the expected checksum.", _FIX)
+    return content
+
+
+def _unpack(content: bytes) -> None:
+    english = "punkt_tab/english"
+    target = _data_dir() / "tokenizers" / english
+    target.mkdir(parents=True, exist_ok=True)
+    with (
+        zipfile.ZipFile(io.BytesIO(content)) as archive,
+        TemporaryDirectory(dir=target.parent) as draft,
+    ):
+        archive.extractall(draft, [name for name in archive.namelist() if name.startswith(english)])
+        for file in Path(draft, english).iterdir():
+            file.replace(target / file.name)  # whole or absent, never half written
