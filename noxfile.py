@@ -1,0 +1,85 @@
+"""Each session makes a pinned environment and calls one command. The logic is in the package."""
+
+import sys
+from pathlib import Path
+
+import nox
+
+nox.options.default_venv_backend = "uv|virtualenv"
+nox.options.reuse_venv = "yes"
+
+PYTHON = None if sys.version_info < (3, 14) else "3.13"  # LoadGen has no wheels for 3.14
+VLLM_ENV = "submission/mlperf_submit/engines/vllm_env"
+
+
+def install(session: nox.Session, lock: str) -> None:
+    session.install("--require-hashes", "-r", f"requirements/{lock}.lock")
+    session.install("--no-deps", "--no-build-isolation", "--editable", ".")
+
+
+def command(session: nox.Session) -> None:
+    install(session, "run")
+    session.chdir(session.invoked_from)
+    # After Ctrl-C, nox would kill the command within half a second, before it has stopped vLLM.
+    session.run("mlperf-submit", session.name.split("-")[0], *session.posargs, interrupt_timeout=60)
+
+
+@nox.session(python=PYTHON, default=False)
+def submit(session: nox.Session) -> None:
+    """Make the runs and write the checked tarball: nox -s submit -- [SYSTEM] [--simulate]"""
+    command(session)
+
+
+@nox.session(python=PYTHON, default=False)
+def check(session: nox.Session) -> None:
+    """Check a tree or a tarball: nox -s check -- PATH"""
+    command(session)
+
+
+@nox.session(python=PYTHON)
+def lint(session: nox.Session) -> None:
+    """Check the style, the types and the direction of imports."""
+    install(session, "dev")
+    session.run("ruff", "check", ".")
+    session.run("ruff", "format", "--check", ".")
+    session.run("mypy")
+    session.run("lint-imports")
+
+
+@nox.session(python=PYTHON)
+def tests(session: nox.Session) -> None:
+    """Run the tests. With `-- --slow`, also those that need real vLLM or a download."""
+    install(session, "dev")
+    session.run("pytest", "--numprocesses=2", "--dist=loadgroup", *session.posargs)
+
+
+@nox.session(python=PYTHON, default=False)
+def full_length(session: nox.Session) -> None:
+    """Have MLCommons' checker judge a full-length campaign: -- CHECKOUT_OF_MLCOMMONS_INFERENCE"""
+    install(session, "dev")
+    checkouts = [Path(session.invoked_from, argument) for argument in session.posargs]
+    session.run("python", "-m", "tests.full_length", *checkouts, interrupt_timeout=60)
+
+
+@nox.session(python=PYTHON, default=False)
+def lock(session: nox.Session) -> None:
+    """Bring the lock files in line with pyproject.toml. With `-- --upgrade`, move every pin on."""
+    session.install("--require-hashes", "-r", "requirements/nox.lock")
+    project = ("pyproject.toml", "--extra=all")
+    vllm = f"{VLLM_ENV}/vllm.lock"
+    shared = (
+        f"--no-emit-package={name}" for name in ("packaging", "setuptools", "typing-extensions")
+    )
+    for target, sources in {
+        "requirements/dev.lock": (*project, "--group=dev"),
+        "requirements/run.lock": (*project, "--group=build", "-c", "requirements/dev.lock"),
+        "requirements/nox.lock": ("--group=nox", "-c", "requirements/dev.lock"),
+        vllm: ("requirements/vllm.in",),
+        f"{VLLM_ENV}/source-tools.lock": ("requirements/source-tools.in", "-c", vllm, *shared),
+    }.items():
+        session.run(
+            *("uv", "pip", "compile", "--quiet", "--universal", "--python-version=3.11"),
+            *("--generate-hashes", "--no-header", "--no-annotate", "-o", target),
+            *sources,
+            *session.posargs,
+        )

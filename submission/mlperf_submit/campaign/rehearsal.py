@@ -1,0 +1,57 @@
+"""What sets a rehearsal apart: its stand-ins, and the reasons why it cannot be submitted."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from mlperf_submit.campaign.inputs import Inputs
+from mlperf_submit.config import BenchmarkConfig, EngineConfig, Mode, Model, System
+from mlperf_submit.errors import BadInput
+from mlperf_submit.workloads import WORKLOADS
+
+# The errors that a rehearsal is bound to get. Any other means that a real campaign would fail too.
+EXPECTED_CODES = frozenset(
+    {
+        "TREE009",  # it is marked as a rehearsal
+        *("PERF001", "PERF003", "PERF005", "PERF006"),  # too few queries to be VALID or to judge
+        *("ACC001", "ACC004"),  # the targets hold only for the whole data set
+        *("SYS001", "SYS004"),  # fields still to declare, which the reasons list
+    }
+)
+
+_SIMULATED_QPS = 50.0  # a real system's Server rate could make a simulation take minutes
+
+
+def with_stand_ins(system: System, folder: Path) -> System:
+    """Swap the engine, the models and the data, and keep everything else that the file says."""
+
+    def swap(benchmark: BenchmarkConfig) -> BenchmarkConfig:
+        write = WORKLOADS[benchmark.name].write_stand_in
+        model, data = write(folder / benchmark.name, system.rehearsal_samples)
+        scenarios = tuple(replace(s, target_qps=_SIMULATED_QPS) for s in benchmark.scenarios)
+        return replace(
+            benchmark, model=Model(str(model)), data=data, data_checksum=None, scenarios=scenarios
+        )
+
+    engine = system.engine if system.engine.kind == "simulated" else EngineConfig("simulated")
+    return replace(system, engine=engine, benchmarks=tuple(map(swap, system.benchmarks)))
+
+
+def reasons(
+    system: System, benchmarks: Sequence[Inputs], gaps: Sequence[BadInput], stand_in: bool
+) -> Iterator[str]:
+    if stand_in:
+        yield "No model ran. A stand-in server gave the answers, so no figure measures this system."
+    for inputs in benchmarks:
+        name, minutes = inputs.config.name, system.round.min_duration_ms // 60_000
+        yield (
+            f"The {name} runs have {len(inputs.samples):,} samples and no minimum duration. The "
+            f"rules ask for {inputs.config.rules.samples:,} samples and {minutes} minutes, and "
+            "their latency and accuracy limits are meant for such runs of the benchmark's model."
+        )
+        if not inputs.data_is_official:
+            kind = "stand-in data" if system.mode is Mode.SIMULATION else inputs.config.data.name
+            yield f"It used {kind}, not MLCommons' data set."
+        if inputs.scorer.shortfall:
+            yield inputs.scorer.shortfall
+    yield from (gap.message for gap in gaps)

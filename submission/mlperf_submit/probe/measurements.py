@@ -1,0 +1,66 @@
+"""measurements.json, from the checkpoint's own configuration and the engine's flags."""
+
+from typing import Any
+
+from mlperf_submit.checkpoint import Checkpoint
+from mlperf_submit.config import BenchmarkConfig, VllmSettings
+
+_TYPES = {
+    "bfloat16": "bf16",
+    "float16": "fp16",
+    "half": "fp16",
+    "float32": "fp32",
+    "float": "fp32",
+}
+_UNCHANGED = "none"
+
+
+def measurements(
+    benchmark: BenchmarkConfig, checkpoint: Checkpoint, flags: VllmSettings
+) -> dict[str, str]:
+    config, model = checkpoint.config, checkpoint.model
+    stored = config.get("dtype") or config.get("torch_dtype") or ""
+    running = stored if flags.get("dtype", "auto") == "auto" else str(flags["dtype"])
+    weights = _TYPES.get(running, running)
+    changes = [f"cast to {weights} when loaded"] if weights != _TYPES.get(stored, stored) else []
+    if quantization := config.get("quantization_config"):
+        weights = _quantized_type(quantization)
+        changes = [f"quantization ({quantization.get('quant_method', 'see the checkpoint')})"]
+    elif method := flags.get("quantization"):
+        weights, changes = (
+            "fp8" if method == "fp8" else "",
+            [f"quantization ({method}) when loaded"],
+        )
+    if (cache := flags.get("kv-cache-dtype", "auto")) != "auto":
+        changes.append(f"{cache} KV cache")
+    return {
+        "input_data_types": "int32",
+        "retraining": "no",
+        "starting_weights_filename": "@".join(filter(None, (model.id, model.revision))),
+        "weight_data_types": weights,
+        "weight_transformations": ", ".join(changes) or (_UNCHANGED if config else ""),
+        **benchmark.measurements,
+    }
+
+
+def is_quantized(checkpoint: Checkpoint, flags: VllmSettings, described: dict[str, str]) -> bool:
+    """Whether the rules ask for an account of the quantization."""
+    plain = {*_TYPES, *_TYPES.values(), ""}
+    return bool(
+        checkpoint.config.get("quantization_config")
+        or flags.get("quantization")
+        or flags.get("kv-cache-dtype", "auto") not in {"auto", *plain}
+        or described["weight_data_types"].lower() not in plain
+    )
+
+
+def _quantized_type(quantization: dict[str, Any]) -> str:
+    """Blank for a scheme that is not known here, so that the user has to declare it."""
+    if (method := quantization.get("quant_method")) in ("fp8", "mxfp4"):
+        return str(method)
+    groups = (
+        group.get("weights") or {} for group in quantization.get("config_groups", {}).values()
+    )
+    kinds = {"float": "fp", "int": "int"}
+    types = {f"{kinds[w['type']]}{w['num_bits']}" for w in groups if w.get("type") in kinds}
+    return ", ".join(sorted(types))
