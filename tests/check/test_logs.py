@@ -1,0 +1,68 @@
+from contextlib import suppress
+from pathlib import PurePath
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mlperf_check.errors import BadInput
+from mlperf_check.logs.accuracy import parse_scores, read_responses
+from mlperf_check.logs.conf import format_conf, parse_conf
+from mlperf_check.logs.detail import parse_detail
+from tests.support.trees import detail_line
+
+names = st.from_regex(r"[a-z_]{1,8}", fullmatch=True)
+values = st.integers(0, 2**64 - 1) | st.booleans() | st.text()
+
+
+@given(
+    st.lists(st.tuples(names, values, st.booleans()), min_size=1), st.sampled_from(["\n", "\r\n"])
+)
+def test_a_detail_log_keeps_the_first_of_each_key_and_every_error(records, newline):
+    text = "".join(detail_line(*record) for record in records).replace("\n", newline)
+    log = parse_detail(text, PurePath("log"))
+    for line, (key, value, _) in reversed(list(enumerate(records, start=1))):
+        assert log[key].line <= line
+        assert log[key].line < line or log[key].value == value
+    assert [error.line for error in log.errors] == [i for i, r in enumerate(records, 1) if r[2]]
+
+
+@given(st.text())
+def test_a_damaged_record_is_refused_at_its_line(junk):
+    with pytest.raises(BadInput) as caught:
+        parse_detail(detail_line("a", 1) + ":::MLLOG ]" + junk, PurePath("log"))
+    assert caught.value.line == 2
+
+
+@given(st.dictionaries(names, st.integers(0, 10**9) | st.floats(1e-6, 1e9)))
+def test_a_conf_file_reads_back(settings):
+    conf = parse_conf(format_conf("model", "Server", settings))
+    assert {key: conf.lookup("model", "Server", key).value for key in settings} == settings
+
+
+def test_conf_lookup_follows_loadgen():
+    conf = parse_conf("m.*.a = 1\n*.Server.a = 2 # wins\nm.Server.b=3\n# m.Server.c = 4\n")
+    assert conf.lookup("m", "Server", "a").value == 2
+    assert conf.lookup("m", "Offline", "a").value == 1
+    assert conf.lookup("m", "Server", "b") is conf.lookup("m", "Server", "c") is None
+
+
+@given(st.dictionaries(names, st.floats(0.001, 1e7).map(lambda x: round(x, 4))), st.booleans())
+def test_scores_read_back_quoted_or_bare(scores, quoted):
+    written = {name: str(value) if quoted else value for name, value in scores.items()}
+    parsed = parse_scores(f"\nResults\n\n{written}\n\nhash=ab12\n")
+    assert (parsed.values, parsed.log_hash) == (scores, "ab12")
+
+
+@given(st.lists(st.binary(max_size=12), max_size=5), st.integers(1, 400))
+def test_an_accuracy_log_reads_whole_or_is_refused(tmp_path_factory, responses, cut):
+    entries = [
+        f'{{ "qsl_idx" : {i}, "data" : "{r.hex().upper()}" }}' for i, r in enumerate(responses)
+    ]
+    text = "[\n" + ",\n".join(entries) + "\n]\n"
+    path = tmp_path_factory.getbasetemp() / "accuracy.json"
+    path.write_text(text)
+    assert [(r.index, r.data) for r in read_responses(path)] == list(enumerate(responses))
+    path.write_text(text[: -1 - cut])
+    with suppress(BadInput):
+        pytest.fail(f"a cut log read as {list(read_responses(path))}")

@@ -1,0 +1,43 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from tests.support.project import Project
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also use real vLLM and downloads")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--slow"):
+        for item in items:
+            if item.get_closest_marker("slow"):
+                item.add_marker(pytest.mark.skip(reason="needs --slow"))
+
+
+@pytest.fixture(autouse=True)
+def _private_cache(request, monkeypatch, tmp_path_factory):
+    """Quick tests see neither the user's cache nor their choice of vLLM."""
+    if not request.node.get_closest_marker("slow"):
+        monkeypatch.setenv("MLPERF_SUBMIT_CACHE", str(tmp_path_factory.mktemp("cache")))
+        monkeypatch.delenv("MLPERF_SUBMIT_VLLM", raising=False)
+        monkeypatch.delenv("MLPERF_SUBMIT_VLLM_ROUTE", raising=False)
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def outside_data():
+    """Other people's files, which are not in the repository."""
+    if not (folder := os.environ.get("MLPERF_SUBMIT_TEST_DATA")):
+        pytest.skip("MLPERF_SUBMIT_TEST_DATA is not set")
+    return Path(folder)

@@ -1,0 +1,171 @@
+"""The whole command, with real LoadGen against the stand-in server."""
+
+import hashlib
+import json
+import shutil
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from mlperf_check.logs.accuracy import read_responses
+from mlperf_check.tarball import unpack
+from mlperf_submit.campaign import rehearsal
+from mlperf_submit.campaign.store import open_store
+from mlperf_submit.campaign.submit import submit
+from mlperf_submit.progress import Progress
+from tests.support.project import Project
+
+pytestmark = pytest.mark.xdist_group("campaign")
+
+RESULTS = "closed/Acme/results/box/llama3.1-8b"
+
+
+@pytest.fixture(scope="module")
+def done(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("a folder with spaces"))
+    # LoadGen would apply this to a scored run if it looked in the user's working directory.
+    (project.root / "audit.config").write_text("*.*.accuracy_log_sampling_target = 100\n")
+    project.benchmark["vllm"] = {"stream-interval": 5, "chat-template": "``` $(not run)"}
+    project.output = project.submit()
+    assert project.output.returncode == 0, project.output.stderr
+    project.tarball = Path(project.output.stdout.splitlines()[-1])
+    project.tree = project.root / "unpacked"
+    unpack(project.tarball, project.tree)
+    return project
+
+
+def test_it_ends_with_a_table_the_reasons_and_the_path(done):
+    assert "box/llama3.1-8b/Server" in done.output.stdout
+    assert "cannot be submitted:\n- No model ran." in done.output.stdout
+    assert done.tarball.name == "Acme-box-v6.1-simulated-rehearsal.tar.gz"
+
+
+def test_scenarios_with_the_same_flags_share_a_server(done):
+    assert len(list((done.store / "servers").iterdir())) == 1
+
+
+def test_the_tarball_has_the_layout_of_an_upload(done):
+    with tarfile.open(done.tarball) as tar:
+        members = tar.getmembers()
+    assert {(m.uid, m.uname, m.mtime) for m in members} == {(0, "", 0)}
+    logs = ("mlperf_log_detail.txt", "mlperf_log_summary.txt")
+    result = [
+        *("README.md", "measurements.json", "user.conf"),
+        *(f"{run}/{log}" for log in logs for run in ("accuracy", "performance/run_1")),
+        *("accuracy/accuracy.txt", "accuracy/mlperf_log_accuracy.json"),
+        *("TEST06/verify_accuracy.txt", "TEST06/accuracy/mlperf_log_accuracy.json"),
+        *(f"TEST06/performance/run_1/{log}" for log in logs),
+    ]
+    top = ("REHEARSAL.md", "documentation/calibration.md", "systems/box.json")
+    assert {m.name for m in members if m.isfile() and "/src/harness/" not in m.name} == {
+        *(f"{RESULTS}/{scenario}/{name}" for scenario in ("Offline", "Server") for name in result),
+        *(f"closed/Acme/{name}" for name in (*top, "src/box.yaml", "src/llama3.1-8b/README.md")),
+    }
+
+
+@pytest.mark.parametrize("scenario", ["Offline", "Server"])
+def test_responses_are_the_ids_as_int32_with_one_end_token(done, scenario):
+    rows = json.loads(done.data.read_text())
+    responses = list(
+        read_responses(done.run_folder(scenario, "accuracy") / "mlperf_log_accuracy.json")
+    )
+    assert sorted(response.index for response in responses) == [0, 1, 2, 3]
+    for response in responses:
+        prompt = rows[response.index]["tok_input"]
+        sent = [*prompt[1 : 2 + len(prompt) // 2], 2]
+        assert response.data == b"".join(token.to_bytes(4, "little") for token in sent)
+        assert response.token_count == len(sent)
+        assert response.first_token == (response.data[:4] if scenario == "Server" else None)
+
+
+def test_the_tree_holds_what_ran(done):
+    folder, run = done.tree / RESULTS / "Server", done.run_folder("Server", "performance")
+    assert (folder / "user.conf").read_bytes() == (run / "user.conf").read_bytes()
+    whole = (done.run_folder("Server", "accuracy") / "mlperf_log_accuracy.json").read_bytes()
+    assert (
+        (folder / "accuracy/accuracy.txt")
+        .read_text()
+        .endswith(f"\nhash={hashlib.sha256(whole).hexdigest()}\n")
+    )
+    readme = (folder / "README.md").read_text()
+    port = json.loads((run / "job.json").read_text())["urls"][0].rpartition(":")[2]
+    assert f"--no-enable-prefix-caching --host 127.0.0.1 --port {port}\n````\n" in readme
+    assert "--chat-template '``` $(not run)'" in readme
+
+
+def test_check_never_passes_a_rehearsal(done):
+    checked = done.run("check", done.tarball, "--format", "json")
+    report = json.loads(checked.stdout)
+    assert checked.returncode == 1
+    assert [result["valid"] for result in report["results"]] == [False, False]
+    assert "TREE009" in {finding["code"] for finding in report["findings"]}
+    assert set(report["findings"][0]) == {
+        "code",
+        "severity",
+        "official",
+        "path",
+        "line",
+        "message",
+        "fix",
+    }
+
+
+def test_the_harness_in_src_runs(done, tmp_path):
+    src = shutil.copytree(done.tree / "closed/Acme/src", tmp_path / "src")
+    assert "mlcommons-loadgen==6.0.17\n" in (src / "harness/requirements.txt").read_text()
+    done.only("Offline")
+    env = {"PYTHONPATH": str(src / "harness")}
+    where = "import mlperf_submit; print(mlperf_submit.__file__)"
+    assert subprocess.check_output([sys.executable, "-c", where], env=env, text=True).startswith(
+        str(src)
+    )
+    assert done.submit("--workdir", tmp_path / "again", env=env).returncode == 0
+
+
+def attempts(project):
+    return sorted("/".join(p.parts[-3:]) for p in project.store.glob("runs/*/*/*/*"))
+
+
+def test_only_stale_runs_are_made_again(project):
+    project.file["division"] = "open"
+    tarball = Path(json.loads(project.submit("--format", "json").stdout)["tarball"])
+    first, made = tarball.read_bytes(), attempts(project)
+
+    assert "Starting" not in project.submit().stderr
+    assert tarball.read_bytes() == first
+
+    project.file["system"]["declared"] = {"cooling": "liquid"}
+    project.benchmark["scenarios"]["Server"]["vllm"] = {"max-num-seqs": 2}
+    (project.run_folder("Offline", "accuracy") / "mlperf_log_accuracy.json").write_text("[]")
+    assert project.submit().returncode == 0
+    again = ["Offline/accuracy/2", "Server/accuracy/2", "Server/performance/2"]
+    assert attempts(project) == sorted(made + again)
+    assert "liquid" in (project.store / "tree/open/Acme/systems/box.json").read_text()
+
+
+def test_a_tree_with_errors_gives_no_tarball(project, monkeypatch):
+    project.only("Offline")
+    monkeypatch.setattr(rehearsal, "EXPECTED_CODES", rehearsal.EXPECTED_CODES - {"PERF005"})
+    outcome = submit(project.load(), project.root / "out", Progress())
+    assert (outcome.tarball, [finding.code for finding in outcome.findings]) == (None, ["PERF005"])
+    assert list((project.root / "out").glob("*.tar.gz")) == []
+
+
+@pytest.mark.parametrize("name", ["demo", "l40s-llama3.1-8b"])
+def test_a_shipped_system_can_be_simulated_with_no_network(project, name):
+    done = project.run("submit", name, "--simulate", env={"HF_HUB_OFFLINE": "1"})
+    assert done.returncode == 0, done.stderr
+    assert Path(done.stdout.splitlines()[-1]).is_file()
+
+
+def test_a_store_is_not_shared_or_taken_over(project):
+    with open_store(project.store.parent):
+        second = project.submit()
+    assert (second.returncode, "Another campaign" in second.stderr) == (3, True)
+    (project.store / "store.json").write_text('{"format": 2}')
+    assert "has format 2" in project.submit().stderr
+    (project.store / "store.json").rename(project.store / "notes.txt")
+    assert "not a run store" in project.submit().stderr

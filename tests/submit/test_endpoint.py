@@ -1,0 +1,142 @@
+from contextlib import ExitStack
+from dataclasses import replace
+
+import pytest
+from aiohttp import web
+
+from mlperf_submit.engines.stand_in.__main__ import echoing
+from mlperf_submit.engines.stand_in.app import StandIn
+from tests.support.servers import free_port, serving
+
+KEY = "a-key-for-this-test"
+
+
+class Servers:
+    """Servers that want a key, and that keep the requests they get."""
+
+    def __init__(self, project, stack):
+        self.project, self.stack = project, stack
+        self.requests, self.open, self.most_open, self.refuse = {}, 0, 0, False
+        project.engine.update(kind="endpoint", urls=[], api_key_env="TEST_KEY")
+
+    def add(self, **changes):
+        seen = []
+
+        @web.middleware
+        async def guard(request, handler):
+            if request.headers.get("Authorization") != f"Bearer {KEY}":
+                raise web.HTTPUnauthorized
+            if request.method == "GET":
+                return await handler(request)
+            if self.refuse:
+                raise web.HTTPForbidden(text=f"{KEY} has no quota")
+            seen.append(await request.json())
+            self.open += 1
+            self.most_open = max(self.most_open, self.open)
+            try:
+                return await handler(request)
+            finally:
+                self.open -= 1
+
+        app = StandIn(replace(echoing(self.project.model), **changes)).application()
+        app.middlewares.append(guard)
+        url = self.stack.enter_context(serving(app))
+        self.requests[url] = seen
+        self.project.engine["urls"].append(f"{url}/v1/")
+
+    def submit(self, key=KEY):
+        return self.project.submit(env={"TEST_KEY": key})
+
+
+@pytest.fixture
+def servers(project):
+    with ExitStack() as stack:
+        yield Servers(project, stack)
+
+
+def files_with_the_key(project):
+    return [p for p in project.root.rglob("*") if p.is_file() and KEY.encode() in p.read_bytes()]
+
+
+def test_two_servers_share_the_work_and_the_key_is_never_written(project, servers):
+    servers.add()
+    servers.add()
+    done = servers.submit()
+    assert done.returncode == 0, done.stderr
+    assert all(servers.requests.values())
+    assert files_with_the_key(project) == []
+    assert KEY not in done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("scenario", ["Offline", "Server"])
+def test_a_request_has_the_ids_and_the_sampling_of_the_rules(project, servers, scenario):
+    project.only(scenario)
+    servers.add()
+    servers.submit()
+    (requests,) = servers.requests.values()
+    assert len(requests) == 8
+    for request in requests:
+        assert str(request.pop("prompt")) in project.data.read_text()
+        assert request == {
+            "model": str(project.model),
+            "min_tokens": 1,
+            "max_tokens": 128,
+            "temperature": 0,
+            "top_p": 1,
+            "top_k": 1,
+            "seed": 42,
+            "repetition_penalty": 1,
+            "return_token_ids": True,
+            "stream": scenario == "Server",
+        }
+
+
+def test_offline_keeps_a_bounded_number_of_requests_open(project, servers):
+    project.only("Offline")
+    project.engine["max_in_flight"] = 2
+    servers.add()
+    assert servers.submit().returncode == 0
+    assert servers.most_open == 2
+
+
+def test_the_client_machine_is_not_described_as_the_server(project, servers):
+    project.only("Offline")
+    servers.add()
+    description = project.store / "tree/open/Acme/systems/box.json"
+    servers.submit()
+    assert '"host_memory_capacity": ""' in description.read_text()
+    project.engine["same_host"] = True
+    servers.submit()
+    assert '"host_memory_capacity": ""' not in description.read_text()
+
+
+def test_a_key_that_the_server_repeats_is_hidden(project, servers):
+    servers.add()
+    servers.refuse = True
+    done = servers.submit()
+    assert (done.returncode, "HTTP 403: *** has no quota" in done.stderr) == (4, True)
+    assert files_with_the_key(project) == []
+
+
+@pytest.mark.parametrize(
+    ("changes", "key", "code", "words"),
+    [
+        ({}, "wrong", 3, "HTTP 401"),
+        ({}, "", 3, "TEST_KEY, named in engine.api_key_env, holds no API key"),
+        ({"model": "other"}, KEY, 3, "does not serve"),
+        ({"prefix_caching": True}, KEY, 3, "has prefix caching on"),
+        ({"context": 200}, KEY, 2, "context of 200 tokens is too short"),
+    ],
+)
+def test_one_unfit_server_stops_it_before_any_request(servers, changes, key, code, words):
+    servers.add()
+    servers.add(**changes)
+    done = servers.submit(key)
+    assert (done.returncode, words in done.stderr) == (code, True), done.stderr
+    assert not any(servers.requests.values())
+
+
+def test_nobody_listening(project):
+    project.engine.update(kind="endpoint", urls=[f"http://127.0.0.1:{free_port()}"])
+    done = project.submit()
+    assert (done.returncode, "does not answer" in done.stderr) == (3, True)

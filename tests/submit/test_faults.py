@@ -1,0 +1,92 @@
+"""Every way in which a run can go wrong ends the command, names the cause and leaves nothing."""
+
+import signal
+import sys
+
+import pytest
+
+from mlperf_submit.processes import spawn
+from tests.support.servers import wait_for
+
+
+@pytest.mark.parametrize(
+    ("scenario", "fault", "words"),
+    [
+        ("Offline", "error", "HTTP 500: EngineCore encountered an issue"),
+        ("Server", "error", "the server sent an error: EngineCore encountered an issue"),
+        ("Offline", "disconnect", "the connection failed"),
+        ("Server", "disconnect", "the connection failed"),
+        ("Offline", "stall", "The server stalled"),
+        ("Server", "stall", "The server stalled"),
+        ("Offline", "crash", "The server was killed by signal 9"),
+        ("Server", "crash", "The server was killed by signal 9"),
+        ("Offline", "cut", "finish_reason 'abort'"),
+        ("Server", "cut", "no finish_reason"),
+        ("Server", "clamp", "cut the answer at 2 of 128"),
+    ],
+)
+def test_one_bad_request_fails_the_run(project, scenario, fault, words):
+    project.only(scenario)
+    project.engine["fault"] = {"kind": fault, "after": 3}
+    project.engine["stall_seconds"] = 1 if fault == "stall" else 60
+    done = project.submit()
+    assert done.returncode == 4
+    assert words in done.stderr
+    assert f"| Injected fault: {fault}" in done.stderr  # the server's last log lines
+    assert not list(project.root.rglob("run.json")) + list(project.root.rglob("*.tar.gz"))
+
+
+@pytest.mark.parametrize(
+    ("fault", "code", "words"),
+    [
+        ("no-start", 3, "exited with status 1 before it was ready"),
+        ("prefix-cache", 3, "has prefix caching on"),
+        ("cache-hits", 4, "prefix_cache_hits_total"),
+        ("double-eos", 4, "TEST06 failed: the response to sample"),
+    ],
+)
+def test_a_server_that_breaks_the_rules_is_refused(project, fault, code, words):
+    project.engine["fault"] = {"kind": fault}
+    done = project.submit()
+    assert (done.returncode, words in done.stderr) == (code, True), done.stderr
+
+
+def test_a_server_that_is_never_ready(project):
+    project.engine["start_seconds"] = 0.01
+    done = project.submit()
+    assert (done.returncode, "not ready in 0.01 s" in done.stderr) == (3, True)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
+def test_a_signal_in_the_middle_of_a_run_leaves_nothing_running(project, number):
+    project.only("Server")
+    project.engine["fault"] = {"kind": "stall", "after": 5}
+    log = project.store / "servers/1.log"
+    # A shell that runs the tests in the background hands down an ignored SIGINT.
+    handed_down = {n: signal.signal(n, signal.SIG_DFL) for n in (signal.SIGINT, signal.SIGHUP)}
+    process = project.start("submit", project.save())
+    for other, handler in handed_down.items():
+        signal.signal(other, handler)
+    with process:
+        wait_for(lambda: log.exists() and "stall" in log.read_text())
+        assert len(project.processes()) == 5  # the command, and two children with their watchdogs
+        process.send_signal(number)
+        _, errors = process.communicate()
+    if number == signal.SIGKILL:
+        wait_for(lambda: not project.processes())
+    else:
+        assert (process.returncode, project.processes()) == (128 + number, [])
+        assert errors.endswith(f"Stopped by {number.name}. Finished runs are kept.\n")
+    assert (project.run_folder("Server", "performance") / "run.json").exists()
+
+
+def test_a_group_that_ignores_sigterm_is_killed_whole(project):
+    stubborn = (
+        "import os, signal, time; signal.signal(signal.SIGTERM, signal.SIG_IGN); os.fork(); "
+        "print('up', flush=True); time.sleep(100)"
+    )
+    log, env = project.root / "log", {"STARTED_IN": str(project.root)}
+    with spawn([sys.executable, "-c", stubborn], log, env, grace_seconds=0.2):
+        wait_for(lambda: log.read_text().count("up") == 2)
+        assert len(project.processes()) == 2
+    assert project.processes() == []

@@ -1,0 +1,80 @@
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mlperf_check.logs.conf import parse_conf
+from mlperf_check.logs.detail import parse_detail
+from mlperf_submit.campaign.plan import plan_scenario
+from mlperf_submit.config import Mode, ScenarioConfig, find_system_file, load_system
+from mlperf_submit.errors import NotReady, RunFailed
+from mlperf_submit.harness import launch
+from tests.support.trees import detail_line
+
+DEMO = load_system(find_system_file("demo"))
+
+scenarios = st.builds(
+    ScenarioConfig, st.sampled_from(["Offline", "Server"]), st.floats(0.001, 1e5), st.just({})
+)
+
+
+def plan(scenario, samples=13368, **changes):
+    runs = plan_scenario(replace(DEMO, **changes), DEMO.benchmarks[0], scenario, samples)
+    return {run.kind: run for run in runs}
+
+
+@given(scenarios, st.sampled_from(["closed", "open"]), st.sampled_from(Mode), st.integers(2, 20000))
+def test_only_an_audit_has_audit_settings_and_all_share_one_conf(scenario, division, mode, samples):
+    runs = plan(scenario, samples, division=division, mode=mode)
+    assert list(runs) == ["TEST06"] * (division == "closed") + ["performance", "accuracy"]
+    (conf,) = {run.user_conf for run in runs.values()}
+    assert (
+        parse_conf(conf).lookup("llama3_1-8b", scenario.name, "target_qps").value
+        == scenario.target_qps
+    )
+    for kind, run in runs.items():
+        logged = run.expected["effective_accuracy_log_sampling_target"]
+        assert bool(run.audit_config) == bool(logged) == (kind == "TEST06")
+
+
+@given(scenarios)
+def test_a_full_run_overrides_nothing_but_its_rate(scenario):
+    runs = plan(scenario, mode=Mode.FULL)
+    assert len(parse_conf(runs["performance"].user_conf).settings) == 1
+    assert runs["performance"].expected["effective_min_duration_ms"] == 600_000
+    assert "*.*.min_query_count = 100\n" in runs["TEST06"].audit_config
+
+
+def log_of(settings, extra=""):
+    return parse_detail("".join(detail_line(*item) for item in settings.items()) + extra, "log")
+
+
+RUNS = plan(ScenarioConfig("Server", 9.87654321, {}), mode=Mode.FULL)
+
+
+def test_a_log_must_show_the_planned_settings():
+    run = RUNS["performance"]
+    launch.verify(run, log_of({**run.expected, "effective_target_qps": 9.87654}))
+    for key, planned in run.expected.items():
+        other = "other" if isinstance(planned, str) else planned + 1
+        with pytest.raises(RunFailed, match=key):
+            launch.verify(run, log_of({**run.expected, key: other}))
+
+
+@pytest.mark.parametrize(("planned", "ran"), [("performance", "TEST06"), ("TEST06", "performance")])
+def test_audit_settings_are_noticed_in_both_directions(planned, ran):
+    with pytest.raises(RunFailed, match="but the plan has"):
+        launch.verify(RUNS[planned], log_of(RUNS[ran].expected))
+
+
+def test_an_error_record_fails_a_run_that_loadgen_calls_valid():
+    run, error = RUNS["performance"], detail_line("error_runtime", "n_tokens is 1", error=True)
+    with pytest.raises(RunFailed, match="n_tokens is 1"):
+        launch.verify(run, log_of({**run.expected, "result_validity": "VALID"}, error))
+
+
+def test_a_loadgen_wheel_with_other_seeds_is_refused():
+    launch.require_seeds(DEMO.round)
+    with pytest.raises(NotReady, match="does not carry the seeds"):
+        launch.require_seeds(replace(DEMO.round, seeds={"qsl_rng_seed": 1}))

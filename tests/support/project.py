@@ -1,0 +1,84 @@
+"""A user's folder: a system file to edit, and the command to run on it."""
+
+import os
+import subprocess
+import sys
+from contextlib import suppress
+
+import psutil
+import yaml
+
+from mlperf_submit.config import load_system
+from mlperf_submit.workloads import WORKLOADS
+
+COMMAND = [sys.executable, "-m", "mlperf_submit"]
+
+
+class Project:
+    def __init__(self, root):
+        self.root = root
+        self.path = root / "system.yaml"
+        self.store = root / "work/system/store"
+        self.model, self.data = WORKLOADS["llama3.1-8b"].write_stand_in(root / "inputs", 4)
+        self.benchmark = {
+            "model": str(self.model),
+            "data": str(self.data),
+            "scenarios": {"Offline": {"target_qps": 50}, "Server": {"target_qps": 50}},
+        }
+        self.engine = {"kind": "simulated"}
+        self.file = {
+            "round": "v6.1",
+            "submitter": "Acme",
+            "division": "closed",
+            "rehearsal": {"always": True, "samples": 4},
+            "system": {"id": "box", "type": "datacenter", "status": "available"},
+            "engine": self.engine,
+            "benchmarks": {"llama3.1-8b": self.benchmark},
+        }
+
+    def only(self, scenario):
+        """Two runs in place of six."""
+        self.file["division"] = "open"
+        self.benchmark["scenarios"] = {scenario: {"target_qps": 50}}
+
+    def save(self):
+        self.path.write_text(yaml.safe_dump(self.file, sort_keys=False))
+        return self.path
+
+    def load(self, **options):
+        return load_system(self.save(), **options)
+
+    def start(self, *arguments, env=None):
+        return subprocess.Popen(
+            [*COMMAND, *map(str, arguments)],
+            cwd=self.root,
+            env={**os.environ, "STARTED_IN": str(self.root), **(env or {})},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+
+    def run(self, *arguments, env=None):
+        with self.start(*arguments, env=env) as process:
+            try:
+                out, err = process.communicate()
+            finally:
+                process.kill()
+        assert "Traceback" not in err.partition("The last lines")[0]
+        assert self.processes() == []
+        return subprocess.CompletedProcess(process.args, process.returncode, out, err)
+
+    def submit(self, *arguments, env=None):
+        return self.run("submit", self.save(), *arguments, env=env)
+
+    def processes(self):
+        """Everything alive that a command of this project started, however indirectly."""
+        found = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                if process.environ().get("STARTED_IN") == str(self.root):
+                    found.append(process)
+        return found
+
+    def run_folder(self, scenario, kind, attempt=1):
+        return self.store / "runs/llama3.1-8b" / scenario / kind / str(attempt)
