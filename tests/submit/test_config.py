@@ -64,6 +64,7 @@ VARIANTS = {
     "a tab before a comment": CLEAN.replace("local", "local\t# here"),
     "document markers": f"---\n{CLEAN}...\n---\n",
     "quoted number": CLEAN.replace("9.3", '"9.3"'),
+    "quoted flags": CLEAN.replace("2668", '"2668"').replace("true", "yes"),
     "round without v": CLEAN.replace("v6.1", "6.1"),
     "other case": CLEAN.replace("closed", "Closed").replace("Offline", "offline"),
     "flag spellings": CLEAN.replace("max-model-len: 4096", "--max_model_len: 4096"),

@@ -4,6 +4,7 @@ import json
 import platform
 import urllib.request
 
+import psutil
 import pytest
 import yaml
 
@@ -66,7 +67,9 @@ def test_a_dead_engine_fails_the_run_with_vllms_last_words(small_demo):
     with small_demo.start("submit", small_demo.save()) as process:
         try:
             wait_for(lambda: status.exists() or process.poll(), seconds=1500)
-            (core,) = [p for p in small_demo.processes() if "EngineCor" in p.name()]
+            # vLLM's workers overwrite their environment with a title, so they are found by descent.
+            family = psutil.Process(process.pid).children(recursive=True)
+            (core,) = [p for p in family if "EngineCor" in p.name()]
             core.kill()
             _, errors = process.communicate()
         finally:
@@ -74,4 +77,4 @@ def test_a_dead_engine_fails_the_run_with_vllms_last_words(small_demo):
     assert process.returncode == 4
     assert "Server performance failed" in errors
     assert "| (APIServer" in errors
-    assert small_demo.processes() == []
+    assert [p for p in family if p.is_running() and p.status() != psutil.STATUS_ZOMBIE] == []

@@ -68,9 +68,11 @@ def read_document(path: Path, schema: Schema) -> tuple[Document, dict[str, Any]]
 
 def _compose(document: Document) -> yaml.Node:
     fix = "Indent with plain spaces, and put quotes around a value that holds ': ' or '#'."
-    if found := re.search(r"^ *\xa0", document.text, re.MULTILINE):
+    if found := re.search(r"^(?: *|[\w .-]+:)\xa0", document.text, re.MULTILINE):
         line = document.text.count("\n", 0, found.start()) + 1
-        raise BadInput("This line is indented with a no-break space.", fix, document.path, line)
+        raise BadInput(
+            "This line has a no-break space where a plain one belongs.", fix, document.path, line
+        )
     # YAML allows tabs at the end of a line and before a comment, and PyYAML does not.
     text = re.sub(r"(?<![ \t])[ \t]+(?=#|$)", lambda m: " " * len(m[0]), document.text, flags=re.M)
     try:

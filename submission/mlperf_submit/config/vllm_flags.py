@@ -1,5 +1,7 @@
 """The `vllm:` mappings of a system file, and the flags that they may not set."""
 
+import json
+import re
 from typing import Any
 
 from mlperf_submit.config.document import Document, Keys
@@ -22,6 +24,7 @@ _FORBIDDEN = {
 _FORBIDDEN_IN_CLOSED = {
     "speculative-config": "Remove it: the closed division forbids speculative decoding here."
 }
+_SWITCHES = {"true": True, "yes": True, "false": False, "no": False}
 _LONG_NAMES = {
     "tp": "tensor-parallel-size",
     "pp": "pipeline-parallel-size",
@@ -39,6 +42,7 @@ def read_flags(
     forbidden = _FORBIDDEN | (_FORBIDDEN_IN_CLOSED if division == "closed" else {})
     flags: dict[str, Any] = {}
     for key, value in written.items():
+        value = _unquoted(value)
         name, dot, inner = key.lstrip("-").partition(".")
         name = _LONG_NAMES.get(name, name.replace("_", "-"))
         if name.startswith("no-") and isinstance(value, bool):
@@ -57,3 +61,12 @@ def read_flags(
             fix = "Give it one. A switch takes true or false."
             raise document.error(at, f"{at[-1]} has no value.", fix)
     return flags
+
+
+def _unquoted(value: Any) -> Any:
+    """On a command line, "2668" and 2668 are one value. The checks here must see them as one."""
+    if not isinstance(value, str):
+        return value
+    if re.fullmatch(r"(0|[1-9][0-9]{0,17})(\.[0-9]+)?", value):
+        return json.loads(value)
+    return _SWITCHES.get(value.lower(), value)

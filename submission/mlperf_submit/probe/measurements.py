@@ -49,7 +49,7 @@ def is_quantized(checkpoint: Checkpoint, flags: VllmSettings, described: dict[st
     return bool(
         checkpoint.config.get("quantization_config")
         or flags.get("quantization")
-        or flags.get("kv-cache-dtype", "auto") not in {"auto", *plain}
+        or str(flags.get("kv-cache-dtype", "auto")) not in {"auto", *plain}
         or described["weight_data_types"].lower() not in plain
     )
 
