@@ -1,117 +1,127 @@
-"""Applies every rule to a tree, a submitter's folder or a tarball."""
+"""Walks a tree, a submitter's folder or a tarball, one result at a time."""
 
+import os
+import re
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from pathlib import Path, PurePosixPath
-from tempfile import TemporaryDirectory
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
-from mlperf_check import figures, layout
+from mlperf_check import layout
+from mlperf_check.endpoints import EndpointsRun
 from mlperf_check.errors import BadInput
-from mlperf_check.findings import Finding, Report, Verdict
-from mlperf_check.layout import ResultDir
-from mlperf_check.rounds import Round, load_round, round_names
-from mlperf_check.rules import result_rule, submitter_rule
-from mlperf_check.rules.registry import RuleBook, Subject
-from mlperf_check.tarball import unpack
-from mlperf_check.tree import Result, Submitter, Tree
+from mlperf_check.files import Files
+from mlperf_check.findings import Report, Verdict
+from mlperf_check.judge import Judge, known_codes
+from mlperf_check.layout import SubmitterDir
+from mlperf_check.power import PowerRun
+from mlperf_check.recognise import recognise
+from mlperf_check.rounds import Round, load_round
+from mlperf_check.rules import registry as books
+from mlperf_check.rules.audit import SPEED_TESTS
+from mlperf_check.subjects import Place, Result, Root, Submitter, System, Trace, results_of
+from mlperf_check.verdict import verdict
 
-NO_RESULTS = "TREE001"
-UNREADABLE = "TREE002"
-UNKNOWN_RESULT = "TREE003"
-
-
-def check(path: Path, round_: Round | None = None, submitter: str | None = None) -> Report:
-    if path.is_file():
-        with TemporaryDirectory(prefix="mlperf-check-") as scratch:
-            unpack(path, Path(scratch))
-            return _check_tree(Tree(Path(scratch)), round_, submitter)
-    if not path.is_dir():
-        raise BadInput("There is no such file or folder.", "Name a tree or a tarball.", path)
-    path = path.resolve()
-    if path.parent.name in layout.DIVISIONS and (path / "results").is_dir():
-        return _check_tree(Tree(path.parent.parent), round_, path.name, path.parent.name)
-    return _check_tree(Tree(path), round_, submitter)
+_QUANTIZED = re.compile(r"(int|fp|float|nf|w)[2-8](?!\d)", re.IGNORECASE)
+_RUN_IDENTITY = ("test_datetime", "power_begin", "power_end", "generated_query_duration")
 
 
-def _check_tree(
-    tree: Tree, round_: Round | None, name: str | None, division: str | None = None
+def check(
+    path: str | os.PathLike[str],
+    *,
+    round: str | os.PathLike[str] | Round | None = None,
+    submitter: str | None = None,
+    select: Iterable[str] = (),
+    ignore: Iterable[str] = (),
 ) -> Report:
-    chosen = [
-        submitter
-        for submitter in tree.submitters()
-        if name in (None, submitter.name) and division in (None, submitter.division)
-    ]
-    places = [place for submitter in chosen for place in tree.results(submitter)]
-    round_ = round_ or _recognise(tree, places)
-    if not places:
-        return Report(round_.name, (), (_no_results(tree),))
+    """Check a submission tree, a submitter's folder in one, or a tarball. Nothing is written to it.
 
-    shared = {s: list(_apply(submitter_rule, Submitter(tree, s))) for s in chosen}
-    findings = [finding for found in shared.values() for finding in found]
-    verdicts = []
-    for place in places:
-        own, measured = _check_result(tree, place, round_)
-        valid = all(finding.severity != "error" for finding in own + shared[place.submitter])
-        verdicts.append(Verdict(place.path, valid, measured))
-        findings += own
-    # A file that several results or rules share is reported once.
-    return Report(round_.name, tuple(verdicts), tuple(dict.fromkeys(findings)))
+    `round` is a built-in round's name or a round file's path, and is recognised when left out.
+    `select` and `ignore` take rule codes or their beginnings, such as "PERF".
+
+    Whatever is wrong inside the tree is a finding. `BadInput` is raised only when there is no tree
+    to read, or an argument is wrong.
+    """
+    judge = Judge(known_codes(select), known_codes(ignore))
+    round_ = round if round is None or isinstance(round, Round) else load_round(round)
+    with _opened(Path(path)) as (root, only):
+        files = Files(root)
+        chosen = [
+            SubmitterDir(division, name)
+            for division in layout.DIVISIONS
+            for name in files.folders(division)
+            if submitter in (None, name) and only in (None, f"{division}/{name}")
+        ]
+        round_ = round_ or recognise(root, chosen)
+        verdicts: list[Verdict] = []
+        for one in chosen:
+            folder = SubmitterDir(one.division, one.name, split=round_.layout == "split")
+            verdicts += _check_submitter(judge, Submitter(Files(root), folder, round_))
+        if not verdicts or not (only or submitter):
+            judge.passes(books.root_rule, Root(files, has_results=bool(verdicts)))
+    return Report(round_.name, tuple(verdicts), judge.findings)
 
 
-def _check_result(
-    tree: Tree, place: ResultDir, round_: Round
-) -> tuple[list[Finding], tuple[figures.Figure, ...]]:
-    benchmark = round_.find_benchmark(place.benchmark)
-    spellings = (
-        {s: name for name in benchmark.scenarios for s in (name, name.lower())} if benchmark else {}
-    )
-    if not benchmark or place.scenario not in spellings:
-        known = ", ".join(f"{k} ({', '.join(b.scenarios)})" for k, b in round_.benchmarks.items())
-        message = f"{place.benchmark}/{place.scenario} cannot be judged. Known here: {known}."
-        fix = "Correct the name, or check this result with MLCommons' checker."
-        return [Finding(UNKNOWN_RESULT, "error", False, place.path, None, message, fix)], ()
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[str, str | None]]:
+    """The root of the tree, and the one submitter's folder in it that was named, if any."""
+    if path.is_file():
+        from mlperf_check.tarball import unpacked  # tarfile is slow to import
 
-    result = Result(tree, place, round_, benchmark, spellings[place.scenario])
-    measured: list[figures.Figure] = []
-    with suppress(BadInput):  # a rule reports the damaged file
-        measured.append(figures.throughput(result.performance))
-        measured += figures.latencies(result.performance, benchmark, result.scenario)
+        with unpacked(path) as root:
+            yield str(root), None
+    elif not path.is_dir():
+        raise BadInput("There is no such file or folder.", "Name a tree or a tarball.", path)
+    elif (real := path.resolve()).parent.name in layout.DIVISIONS and (real / "results").is_dir():
+        yield str(real.parent.parent), f"{real.parent.name}/{real.name}"
+    else:
+        yield str(real), None
+
+
+def _check_submitter(judge: Judge, submitter: Submitter) -> Iterator[Verdict]:
+    for name in submitter.files.folders(submitter.dir.results):
+        system = System(submitter, name)
+        described = judge.passes(books.system_rule, system)
+        for folder in results_of(submitter.files, submitter.dir, name):
+            yield _check_place(judge, Place(system, folder), described)
+    judge.passes(books.submitter_rule, submitter)
+
+
+def _check_place(judge: Judge, place: Place, valid: bool) -> Verdict:
+    valid &= judge.passes(books.place_rule, place)
+    name, scenario = None, place.scenario_of(place.dir.scenario)
     with suppress(BadInput):
-        measured += figures.accuracy(result.scores, benchmark, result.division)
-    return list(_apply(result_rule, result)), tuple(measured)
+        name = place.benchmark_name()
+    if not (name and scenario):
+        return Verdict(place.dir.path, valid=False)
+
+    result = Result(place.system, place.dir, name, scenario)
+    endpoints = EndpointsRun(result) if result.is_endpoints else None
+    power = PowerRun(result) if result.files.folder(result.dir.power) else None
+    valid &= judge.passes(books.result_rule, result)
+    if endpoints:
+        valid &= judge.passes(books.endpoints_rule, endpoints)
+    else:
+        audited = (run for test, run in result.audit_runs.items() if test in SPEED_TESTS)
+        for run in (result.scored, *audited):
+            valid &= judge.passes(books.run_rule, run)
+        valid &= judge.passes(books.loadgen_rule, result)
+    if power:
+        valid &= judge.passes(books.power_rule, power)
+
+    place.system.submitter.traces.append(_trace(result))
+    outcome = verdict(result, endpoints, power, valid)
+    vars(result).clear()  # its runs point back at it, which would keep their logs in memory
+    return outcome
 
 
-def _apply(book: RuleBook[Subject], subject: Subject) -> Iterator[Finding]:
-    for rule in book.rules:
-        try:
-            for p in rule.check(subject):
-                yield Finding(
-                    rule.code, rule.severity, rule.official, p.path, p.line, p.message, p.fix
-                )
-        except BadInput as bad:
-            path = bad.path or PurePosixPath()
-            yield Finding(UNREADABLE, "error", True, path, bad.line, bad.message, bad.fix)
-
-
-def _recognise(tree: Tree, places: Iterable[ResultDir]) -> Round:
-    """The round whose seeds the logs carry; the latest, if no log can be read."""
-    rounds = {r.seeds["qsl_rng_seed"]: r for r in map(load_round, round_names())}
-    seeds = []
-    for place in places:
-        with suppress(BadInput):
-            seeds.append(int(tree.detail(place.performance).number("effective_qsl_rng_seed")))
-            if seeds[-1] in rounds:
-                return rounds[seeds[-1]]
-    if seeds:
-        raise BadInput(
-            f"The logs' qsl_rng_seed, {seeds[0]}, belongs to no built-in round.",
-            f"Name the round with --round. Built in: {', '.join(round_names())}.",
-        )
-    return load_round(round_names()[-1])
-
-
-def _no_results(tree: Tree) -> Finding:
-    found = [str(s.path) for s in tree.submitters()] or tree.folders(PurePosixPath())
-    message = f"There are no results. Folders found: {', '.join(found[:20]) or 'none'}."
-    fix = "Name the folder that holds closed/ or open/, and check the submitter's spelling."
-    return Finding(NO_RESULTS, "error", False, PurePosixPath(), None, message, fix)
+def _trace(result: Result) -> Trace:
+    runs, quantized = {}, False
+    with suppress(BadInput):
+        for log in (result.scored.log, result.accuracy):
+            if "power_begin" in log:  # the time, to the millisecond
+                runs[str(log.path)] = tuple(str(log.get(key)) for key in _RUN_IDENTITY)
+    with suppress(BadInput):
+        types = str(result.measurements.get("weight_data_types") or "")
+        quantized = bool(_QUANTIZED.search(types))
+    may_speculate = result.scenario in result.benchmark.speculative_scenarios
+    return Trace(result.dir, runs, quantized, may_speculate)

@@ -7,7 +7,7 @@ class Error(Exception):
     """Something that the user can mend: what is wrong, where, and what to do about it."""
 
     def __init__(
-        self, message: str, fix: str, path: PurePath | None = None, line: int | None = None
+        self, message: str, fix: str, path: PurePath | str | None = None, line: int | None = None
     ) -> None:
         super().__init__(message, fix, path, line)
         self.message = message
@@ -22,3 +22,11 @@ class Error(Exception):
 
 class BadInput(Error):
     """A file or an argument is wrong."""
+
+
+class Missing(BadInput):
+    """A file that a submission needs is not there."""
+
+
+class Empty(BadInput):
+    """A file that a submission needs has nothing in it."""

@@ -1,94 +1,113 @@
-"""A result's measured figures beside their limits. Rules, tables and runs all judge by these."""
+"""A LoadGen result's figures. Rules, tables and campaigns all judge by these."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
 
-from mlperf_check.logs.accuracy import Scores
+from mlperf_check.errors import BadInput
+from mlperf_check.findings import Figure
 from mlperf_check.logs.detail import DetailLog
-from mlperf_check.rounds import Benchmark
+from mlperf_check.logs.scores import Reading, Scores
+from mlperf_check.rounds.types import Benchmark, Scenario, Score, Target
+from mlperf_check.subjects import Run
+
+MULTISTREAM_SAMPLES = 8
+NS_PER_MS = 1e6
 
 
-@dataclass(frozen=True)
-class Figure:
-    name: str
-    value: float
-    unit: str = ""
-    at_least: float | None = None
-    at_most: float | None = None
-    below: float | None = None
-    line: int | None = None
-
-    @property
-    def met(self) -> bool:
-        return (
-            (self.at_least is None or self.value >= self.at_least)
-            and (self.at_most is None or self.value <= self.at_most)
-            and (self.below is None or self.value < self.below)
-        )
-
-    @property
-    def limit(self) -> str:
-        bounds = {"at least": self.at_least, "at most": self.at_most, "under": self.below}
-        return ", ".join(
-            f"{words} {self.show(bound)}" for words, bound in bounds.items() if bound is not None
-        )
-
-    def show(self, value: float) -> str:
-        places = 1 if self.unit or value >= 1000 else 4
-        return f"{value:,.{places}f}".rstrip("0").removesuffix(".") + f" {self.unit}".rstrip()
-
-    def __str__(self) -> str:
-        return f"{self.name} is {self.show(self.value)} and must be {self.limit}"
+def positive(log: DetailLog, key: str) -> float:
+    if (value := log.number(key)) <= 0:
+        raise BadInput(f"{key} is {value}.", "Make the run again.", log.path, log.line(key))
+    return value
 
 
-def throughput(log: DetailLog) -> Figure:
-    offline = log["effective_scenario"].value == "Offline"
-    key = "result_tokens_per_second" if offline else "result_completed_tokens_per_second"
-    return Figure("Throughput", log.number(key), "tokens/s", line=log[key].line)
+def score_figure(value: float, kind: Score) -> Figure:
+    if kind.unit.startswith("Latency"):
+        return Figure("Latency", value, kind.unit.removeprefix("Latency").strip(" ()"))
+    # Whisper's official label says samples, and its score is in tokens.
+    return Figure("Throughput", value, "tokens/s" if "tokens" in kind.key else kind.unit.lower())
 
 
-def latencies(log: DetailLog, benchmark: Benchmark, scenario: str) -> list[Figure]:
-    """`scenario` names the folder: LoadGen's own log calls an Interactive run Server."""
-    if not (limits := benchmark.token_limits.get(scenario)):
+def score(run: Run) -> Figure:
+    log, wanted = run.log, run.result.benchmark.score(run.result.scenario)
+    if not run.is_inferred:
+        value = positive(log, wanted.key) / wanted.divide_by
+    elif run.result.scenario == "MultiStream":
+        value = positive(log, "early_stopping_latency_ms") * MULTISTREAM_SAMPLES / NS_PER_MS
+    elif run.logged == "SingleStream":
+        value = float(positive(log, "result_qps_without_loadgen_overhead"))
+    else:
+        milliseconds = positive(log, "result_mean_query_latency_ns") / NS_PER_MS
+        value = positive(log, "effective_samples_per_query") * 1000 / max(milliseconds, 1e-9)
+    return score_figure(value, wanted)
+
+
+def token_latencies(log: DetailLog, benchmark: Benchmark, scenario: Scenario) -> list[Figure]:
+    """`scenario` is the folder's: LoadGen's own log calls an Interactive run Server."""
+    limits = benchmark.token_limits.get(scenario)
+    if not limits or not log.get("requested_use_token_latencies"):
         return []
     measured = (
         ("TTFT p99", "result_first_token_99.00_percentile_latency_ns", limits.ttft_ms),
         ("TPOT p99", "result_time_per_output_token_99.00_percentile_ns", limits.tpot_ms),
     )
     return [
-        Figure(name, log.number(key) / 1e6, "ms", below=limit, line=log[key].line)
+        Figure(name, log.number(key) / NS_PER_MS, "ms", below=limit, line=log.line(key))
         for name, key, limit in measured
     ]
 
 
-def accuracy(scores: Scores, benchmark: Benchmark, division: str) -> list[Figure]:
-    """The open division reports its accuracy and has no target."""
-    return [
-        Figure(
-            name,
-            scores.values[name],
-            at_least=None if division == "open" else target.low,
-            at_most=None if division == "open" else target.high,
-            line=scores.lines[name],
-        )
-        for name, target in benchmark.accuracy.items()
-        if name in scores.values
-    ]
+def latencies(run: Run) -> list[Figure]:
+    """For the table. LoadGen itself judges the whole latency, against the bound it was given."""
+    log, benchmark, scenario = run.log, run.result.benchmark, run.result.scenario
+    limit = benchmark.policy.latency_ms.get(scenario) or benchmark.latency_ms.get(scenario)
+    if benchmark.counts_tokens or not limit:
+        return token_latencies(log, benchmark, scenario)
+    value = log.number("result_99.00_percentile_latency_ns") / NS_PER_MS
+    return [Figure("Latency p99", value, "ms", at_most=limit)]
 
 
-def why_invalid(log: DetailLog, benchmark: Benchmark, scenario: str) -> tuple[str, str] | None:
+def judge(reading: Reading, target: Target, share: float) -> Figure:
+    low, high = target.bounds(share)
+    return Figure(reading.metric, reading.value, at_least=low, at_most=high, line=reading.line)
+
+
+def counted(scores: Scores, targets: Mapping[str, Target], share: float) -> list[Reading]:
+    """The readings that count. Whatever follows a full set of passes and the hash does not."""
+    waiting = {name for name, target in targets.items() if target.bounds(share)[0] is not None}
+    last = scores.hash_line
+    for reading in scores.readings:
+        low = targets[reading.metric].bounds(share)[0]
+        if reading.metric in waiting and low is not None and reading.value >= low:
+            waiting.remove(reading.metric)
+            last = last and max(last, reading.line)
+    return [r for r in scores.readings if waiting or not last or r.line <= last]
+
+
+def accuracy(
+    scores: Scores, benchmark: Benchmark, scenario: Scenario, judged: bool
+) -> list[Figure]:
+    """One figure a metric: its first miss, or else its last reading."""
+    targets, found = benchmark.targets(scenario), dict[str, Figure]()
+    for reading in counted(scores, targets, benchmark.share):
+        if reading.metric not in found or found[reading.metric].met:
+            target = targets[reading.metric] if judged else Target()
+            found[reading.metric] = judge(reading, target, benchmark.share)
+    return list(found.values())
+
+
+def why_invalid(log: DetailLog, benchmark: Benchmark, scenario: Scenario) -> tuple[str, str] | None:
     """The reason why LoadGen calls a performance run INVALID and what to try, or None."""
-    if log["result_validity"].value == "VALID":
+    if log["result_validity"] == "VALID":
         return None
     if log.get("result_min_duration_met") is False:
-        fix = "Raise target_qps, so that LoadGen issues enough samples."
+        fix = "Raise the target rate, so that LoadGen issues enough samples."
         if rate := log.get("result_samples_per_second"):
             fix = f"Set target_qps to the measured rate, {rate}, or a little more."
         return "it ended before the minimum duration", fix
-    if missed := [figure for figure in latencies(log, benchmark, scenario) if not figure.met]:
+    if missed := [f for f in token_latencies(log, benchmark, scenario) if not f.met]:
         return str(missed[0]), "Lower target_qps."
     if log.get("early_stopping_met") is False:
         return (
-            "it has too few queries to show that the 99th percentile is within the limits",
+            "it has too few queries to show that its latency percentile is within the limit",
             "Run for longer, or lower target_qps.",
         )
     return "a constraint was not met", "See the reasons in mlperf_log_summary.txt."

@@ -1,10 +1,7 @@
 """What a check gives back."""
 
-from dataclasses import dataclass
-from pathlib import PurePath
+from dataclasses import dataclass, field
 from typing import Literal
-
-from mlperf_check.figures import Figure
 
 Severity = Literal["error", "warning"]
 
@@ -14,17 +11,65 @@ class Finding:
     code: str
     severity: Severity
     official: bool  # whether MLCommons' checker would also stop on it
-    path: PurePath
+    path: str  # from the root of the tree
     line: int | None
     message: str
     fix: str
+    section: str
+
+
+@dataclass(frozen=True)
+class Figure:
+    """Something measured, beside its limits."""
+
+    name: str
+    value: float
+    unit: str = ""
+    at_least: float | None = None
+    at_most: float | None = None
+    below: float | None = None
+    line: int | None = None
+
+    @property
+    def met(self) -> bool:
+        return (
+            (self.at_least is None or self.value >= self.at_least)
+            and (self.at_most is None or self.value <= self.at_most)
+            and (self.below is None or self.value < self.below)
+        )
+
+    @property
+    def margin(self) -> float | None:
+        """The room left to the nearest limit, as a share of it. Negative if that is missed."""
+        room = [self.value / self.at_least - 1] if self.at_least else []
+        room += [1 - self.value / high for high in (self.at_most, self.below) if high]
+        return min(room, default=None)
+
+    @property
+    def limit(self) -> str:
+        bounds = {"at least": self.at_least, "at most": self.at_most, "under": self.below}
+        return ", ".join(
+            f"{words} {self.show(bound)}" for words, bound in bounds.items() if bound is not None
+        )
+
+    def show(self, value: float) -> str:
+        digits = f"{value:,.1f}".removesuffix(".0") if abs(value) >= 1e5 else f"{value:,.6g}"
+        return f"{digits} {self.unit}".rstrip()
+
+    def __str__(self) -> str:
+        return f"{self.name} is {self.show(self.value)} and must be {self.limit}"
 
 
 @dataclass(frozen=True)
 class Verdict:
-    path: PurePath
+    """One result. It is valid when no error bears on it."""
+
+    path: str
     valid: bool
-    figures: tuple[Figure, ...]
+    score: Figure | None = None
+    figures: tuple[Figure, ...] = ()  # latencies, accuracy and power
+    # Its rows of the official summary. Only a valid result has any.
+    summary: tuple[dict[str, object], ...] = field(default=(), repr=False)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,9 @@
-"""Where each file stands in a submission tree. Paths are relative to the root of the tree."""
+"""Where each file stands in a submission tree.
+
+Paths are relative to the root of the tree. They are strings: a check makes tens of thousands.
+"""
 
 from dataclasses import dataclass
-from pathlib import PurePosixPath
 
 DIVISIONS = ("closed", "network", "open")
 
@@ -9,71 +11,145 @@ DETAIL_LOG = "mlperf_log_detail.txt"
 SUMMARY_LOG = "mlperf_log_summary.txt"
 ACCURACY_LOG = "mlperf_log_accuracy.json"
 ACCURACY_TXT = "accuracy.txt"
-AUDIT_VERDICT = "verify_accuracy.txt"
+POWER_SAMPLES = "spl.txt"
 USER_CONF = "user.conf"
-MEASUREMENTS = "measurements.json"
 README = "README.md"
 
 REHEARSAL_MARK = "REHEARSAL"  # opens sw_notes in the system description of a rehearsal
 
+_VERDICT_FILES = {"TEST04": "verify_performance.txt", "TEST09": "verify_output_len.txt"}
 
-@dataclass(frozen=True, order=True)
+
+@dataclass(frozen=True)
 class SubmitterDir:
     division: str
     name: str
+    split: bool = False  # up to v5.1, settings and audits had trees of their own beside results/
 
     @property
-    def path(self) -> PurePosixPath:
-        return PurePosixPath(self.division, self.name)
+    def path(self) -> str:
+        return f"{self.division}/{self.name}"
 
     @property
-    def results(self) -> PurePosixPath:
-        return self.path / "results"
+    def results(self) -> str:
+        return f"{self.path}/results"
 
     @property
-    def src(self) -> PurePosixPath:
-        return self.path / "src"
+    def systems(self) -> str:
+        return f"{self.path}/systems"
 
     @property
-    def calibration(self) -> PurePosixPath:
-        return self.path / "documentation/calibration.md"
+    def src(self) -> str:
+        return f"{self.path}/{'code' if self.split else 'src'}"
 
     @property
-    def rehearsal_notice(self) -> PurePosixPath:
-        return self.path / "REHEARSAL.md"
+    def documentation(self) -> str:
+        return f"{self.path}/documentation"
 
-    def system_json(self, system: str) -> PurePosixPath:
-        return self.path / "systems" / f"{system}.json"
+    @property
+    def configs(self) -> str:
+        return f"{self.path}/measurements" if self.split else self.results
+
+    @property
+    def audits(self) -> str:
+        return f"{self.path}/compliance" if self.split else self.results
+
+    @property
+    def standard_folders(self) -> set[str]:
+        return {self.results, self.systems, self.src, self.documentation, self.configs, self.audits}
+
+    @property
+    def calibration(self) -> str:
+        return f"{self.documentation}/calibration.md"
+
+    @property
+    def model_mapping(self) -> str:
+        return f"{self.path}/model_mapping.json"
+
+    @property
+    def rehearsal_notice(self) -> str:
+        return f"{self.path}/REHEARSAL.md"
+
+    def system_json(self, system: str) -> str:
+        return f"{self.systems}/{system}.json"
+
+    def nameplate(self, system: str) -> str:
+        return f"{self.systems}/{system}_power.yaml"
+
+    def private_id(self, system: str) -> str:
+        return f"{self.results}/{system}/privateid.json"
 
 
-@dataclass(frozen=True, order=True)
+@dataclass(frozen=True)
 class ResultDir:
     submitter: SubmitterDir
     system: str
     benchmark: str
     scenario: str
 
-    @property
-    def path(self) -> PurePosixPath:
-        return self.submitter.results / self.system / self.benchmark / self.scenario
+    def _under(self, top: str) -> str:
+        return f"{top}/{self.system}/{self.benchmark}/{self.scenario}"
 
     @property
-    def system_json(self) -> PurePosixPath:
-        return self.submitter.system_json(self.system)
+    def path(self) -> str:
+        return self._under(self.submitter.results)
 
     @property
-    def performance(self) -> PurePosixPath:
-        return self.path / "performance/run_1"
+    def benchmark_path(self) -> str:
+        return self.path.rpartition("/")[0]
 
     @property
-    def accuracy(self) -> PurePosixPath:
-        return self.path / "accuracy"
+    def config(self) -> str:
+        """Holds user.conf, the README and the measurements file."""
+        return self._under(self.submitter.configs)
 
-    def audit(self, test: str) -> PurePosixPath:
-        return self.path / test
+    @property
+    def measurements(self) -> str:
+        """In the split layout, any name that begins with the system's will do."""
+        return f"{self.config}/{self.system if self.submitter.split else 'measurements'}.json"
 
-    def audit_performance(self, test: str) -> PurePosixPath:
-        return self.audit(test) / "performance/run_1"
+    @property
+    def performance(self) -> str:
+        return f"{self.path}/performance/run_1"
 
-    def audit_accuracy(self, test: str) -> PurePosixPath:
-        return self.audit(test) / "accuracy"
+    @property
+    def ranging(self) -> str:
+        return f"{self.path}/performance/ranging"
+
+    @property
+    def power(self) -> str:
+        return f"{self.path}/performance/power"
+
+    @property
+    def accuracy(self) -> str:
+        return f"{self.path}/accuracy"
+
+    def audit(self, test: str) -> str:
+        return f"{self._under(self.submitter.audits)}/{test}"
+
+    def audit_verdict(self, test: str) -> str:
+        return f"{self.audit(test)}/{_VERDICT_FILES.get(test, 'verify_accuracy.txt')}"
+
+    def audit_speed_verdict(self, test: str) -> str:
+        return f"{self.audit(test)}/{_VERDICT_FILES['TEST04']}"
+
+    def audit_performance(self, test: str) -> str:
+        return f"{self.audit(test)}/performance/run_1"
+
+    def audit_accuracy(self, test: str) -> str:
+        return f"{self.audit(test)}/accuracy"
+
+    @property
+    def endpoints_configs(self) -> tuple[str, str]:
+        return f"{self.path}/config.yaml", f"{self.path}/config.yml"
+
+    @property
+    def endpoints_summary(self) -> str:
+        return f"{self.path}/performance/result_summary.json"
+
+    @property
+    def endpoints_accuracy(self) -> str:
+        return f"{self.accuracy}/accuracy_results.json"
+
+    def endpoints_audit(self, name: str) -> str:
+        return f"{self.path}/audit/audit_{name}.json"

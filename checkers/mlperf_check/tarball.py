@@ -1,37 +1,87 @@
 """Unpacks a tarball that anyone may have made."""
 
+import lzma
+import os
 import shutil
 import tarfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
+from tempfile import TemporaryDirectory
 
 from mlperf_check.errors import BadInput
 
-MAX_ENTRIES = 1_000_000
-MAX_BYTES = 20 * 2**30
+MAX_ENTRIES = 200_000
+MAX_BYTES = 8 * 2**30
+MAX_DEPTH = 64
+
+_MAX_HEADER_BYTES = 2**20
+_FIX = "Make it again from the root of the tree: tar czf FILE closed"
+_DAMAGE = (
+    tarfile.TarError,
+    EOFError,
+    zlib.error,
+    lzma.LZMAError,
+    OSError,
+    ValueError,
+    RecursionError,
+)
+
+
+class _Entry(tarfile.TarInfo):
+    """tarfile reads a long name or extended header into memory, whatever size it claims."""
+
+    def _proc_member(self, tar: tarfile.TarFile) -> tarfile.TarInfo:
+        if self.type in b"LKxgX" and self.size > _MAX_HEADER_BYTES:
+            raise tarfile.ReadError("an entry's header is too large")
+        entry: tarfile.TarInfo = super()._proc_member(tar)  # type: ignore[misc]
+        return entry
+
+
+@contextmanager
+def unpacked(tarball: Path) -> Iterator[Path]:
+    with TemporaryDirectory(prefix="mlperf-check-") as scratch:
+        unpack(tarball, Path(scratch))
+        yield Path(scratch)
 
 
 def unpack(tarball: Path, folder: Path) -> None:
-    """Write its plain files and folders under `folder`. Any other entry is refused."""
-    fix = "Make it again from the tree, with only plain files: tar czhf FILE closed"
-    size = 0
+    """Links are made last, so that nothing is ever written through one."""
+    links: dict[Path, str] = {}
     try:
-        with tarfile.open(tarball) as tar:
-            for count, member in enumerate(tar, start=1):
-                name, size = PurePosixPath(member.name), size + member.size
-                if count > MAX_ENTRIES or size > MAX_BYTES:
-                    limits = f"{MAX_ENTRIES:,} entries or {MAX_BYTES >> 30} GiB"
-                    raise BadInput(f"It holds over {limits}.", "Unpack it and check that.", tarball)
-                if name.is_absolute() or ".." in name.parts:
-                    raise BadInput(f"The entry {name} points outside the tree.", fix, tarball)
-                if member.isdir():
-                    (folder / name).mkdir(parents=True, exist_ok=True)
-                elif member.isfile() and (content := tar.extractfile(member)):
-                    (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                    with (folder / name).open("wb") as file:
+        with tarfile.open(tarball, tarinfo=_Entry) as tar:
+            for member in _admitted(tar, tarball):
+                target = folder / member.name
+                (target if member.isdir() else target.parent).mkdir(parents=True, exist_ok=True)
+                if member.issym():
+                    links[target] = member.linkname
+                elif member.islnk():
+                    os.link(folder / member.linkname, target)
+                elif content := tar.extractfile(member):
+                    with target.open("wb") as file:
                         shutil.copyfileobj(content, file)
-                else:
-                    raise BadInput(f"The entry {name} is a link or a device.", fix, tarball)
-    except (tarfile.TarError, EOFError, zlib.error, OSError) as error:
-        cause = str(error).splitlines()[0].rstrip(":")
-        raise BadInput(f"It cannot be unpacked: {cause}.", fix, tarball) from error
+        for link, leads_to in links.items():
+            link.symlink_to(leads_to)
+    except _DAMAGE as error:
+        cause = getattr(error, "strerror", None) or str(error).partition("\n")[0].rstrip(":")
+        raise BadInput(f"It cannot be unpacked: {cause}.", _FIX, tarball) from error
+
+
+def _admitted(tar: tarfile.TarFile, tarball: Path) -> list[tarfile.TarInfo]:
+    """Reads only the headers, so a tarball that is refused has put nothing on the disk."""
+    members: list[tarfile.TarInfo] = []
+    size = 0
+    for member in tar:
+        members.append(member)
+        size += max(0, member.size)
+        if len(members) > MAX_ENTRIES or size > MAX_BYTES:
+            limits = f"{MAX_ENTRIES:,} entries or {MAX_BYTES >> 30} GiB"
+            raise BadInput(f"It holds over {limits}.", "Unpack it and check that.", tarball)
+        for name in map(PurePosixPath, (member.name, *[member.linkname] * member.islnk())):
+            if name.is_absolute() or ".." in name.parts or len(name.parts) > MAX_DEPTH:
+                message = f"The entry {member.name[:200]} points outside the tree, or is too deep."
+                raise BadInput(message, _FIX, tarball)
+        if member.isdev():
+            raise BadInput(f"The entry {member.name[:200]} is a device or a pipe.", _FIX, tarball)
+    return members

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from mlperf_check.rounds.types import Scenario
 from mlperf_submit.processes import Child
 
 PERFORMANCE = "performance"
@@ -19,9 +20,10 @@ class Run:
     """One LoadGen test."""
 
     benchmark: str
-    scenario: str
+    scenario: Scenario
     kind: str  # PERFORMANCE, ACCURACY, or an audit test such as TEST06
     loadgen_name: str
+    seeds: Mapping[str, int]
     user_conf: str
     audit_config: str | None
     expected: Mapping[str, object]  # what the detail log must show afterwards, by key

@@ -1,15 +1,15 @@
 from contextlib import suppress
-from pathlib import PurePath
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from mlperf_check.errors import BadInput
-from mlperf_check.logs.accuracy import parse_scores, read_responses
 from mlperf_check.logs.conf import format_conf, parse_conf
 from mlperf_check.logs.detail import parse_detail
-from tests.support.trees import detail_line
+from mlperf_check.logs.responses import read_responses
+from mlperf_check.logs.scores import METRICS, parse_scores
+from tests.support.trees import SCORE_LINES, detail_line
 
 names = st.from_regex(r"[a-z_]{1,8}", fullmatch=True)
 values = st.integers(0, 2**64 - 1) | st.booleans() | st.text()
@@ -20,17 +20,16 @@ values = st.integers(0, 2**64 - 1) | st.booleans() | st.text()
 )
 def test_a_detail_log_keeps_the_first_of_each_key_and_every_error(records, newline):
     text = "".join(detail_line(*record) for record in records).replace("\n", newline)
-    log = parse_detail(text, PurePath("log"))
-    for line, (key, value, _) in reversed(list(enumerate(records, start=1))):
-        assert log[key].line <= line
-        assert log[key].line < line or log[key].value == value
-    assert [error.line for error in log.errors] == [i for i, r in enumerate(records, 1) if r[2]]
+    log = parse_detail(text.encode(), "log")
+    first = {key: (line, value) for line, (key, value, _) in reversed([*enumerate(records, 1)])}
+    assert {key: (log.line(key), log[key]) for key in first} == first
+    assert [line for line, _ in log.errors()] == [i for i, r in enumerate(records, 1) if r[2]]
 
 
 @given(st.text())
 def test_a_damaged_record_is_refused_at_its_line(junk):
     with pytest.raises(BadInput) as caught:
-        parse_detail(detail_line("a", 1) + ":::MLLOG ]" + junk, PurePath("log"))
+        parse_detail(f"{detail_line('a', 1)}:::MLLOG ]{junk}".encode(), "log")
     assert caught.value.line == 2
 
 
@@ -44,14 +43,24 @@ def test_conf_lookup_follows_loadgen():
     conf = parse_conf("m.*.a = 1\n*.Server.a = 2 # wins\nm.Server.b=3\n# m.Server.c = 4\n")
     assert conf.lookup("m", "Server", "a").value == 2
     assert conf.lookup("m", "Offline", "a").value == 1
-    assert conf.lookup("m", "Server", "b") is conf.lookup("m", "Server", "c") is None
+    assert conf.lookup("m", "Server", "c") is None
+    assert conf.unusable == [3]
 
 
-@given(st.dictionaries(names, st.floats(0.001, 1e7).map(lambda x: round(x, 4))), st.booleans())
-def test_scores_read_back_quoted_or_bare(scores, quoted):
-    written = {name: str(value) if quoted else value for name, value in scores.items()}
-    parsed = parse_scores(f"\nResults\n\n{written}\n\nhash=ab12\n")
-    assert (parsed.values, parsed.log_hash) == (scores, "ab12")
+@given(st.dictionaries(st.sampled_from(list(METRICS)), st.floats(0.001, 1e7), max_size=1))
+def test_each_metric_reads_back_from_its_scorers_form(scores):
+    lines = [SCORE_LINES.get(k, f"'{k}': {{}}").format(v) for k, v in scores.items()]
+    parsed = parse_scores("\n".join(["A warning", *lines, "hash=ab12"]), scores)
+    assert [(r.line, r.metric, r.value) for r in parsed.readings] == [
+        (2, *s) for s in scores.items()
+    ]
+    assert parsed.log_hash == "ab12"
+
+
+def test_nan_reads_as_it_does_officially_but_is_no_number():
+    log = parse_detail(detail_line("rate", float("nan")).encode(), "log")
+    with pytest.raises(BadInput, match="not a number"):
+        log.number("rate")
 
 
 @given(st.lists(st.binary(max_size=12), max_size=5), st.integers(1, 400))
@@ -62,7 +71,9 @@ def test_an_accuracy_log_reads_whole_or_is_refused(tmp_path_factory, responses, 
     text = "[\n" + ",\n".join(entries) + "\n]\n"
     path = tmp_path_factory.getbasetemp() / "accuracy.json"
     path.write_text(text)
-    assert [(r.index, r.data) for r in read_responses(path)] == list(enumerate(responses))
+    assert [(r.qsl_idx, bytes.fromhex(r.data)) for r in read_responses(path)] == list(
+        enumerate(responses)
+    )
     path.write_text(text[: -1 - cut])
     with suppress(BadInput):
         pytest.fail(f"a cut log read as {list(read_responses(path))}")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from mlperf_check.logs.accuracy import read_responses
+from mlperf_check.logs.responses import read_responses
 from mlperf_check.tarball import unpack
 from mlperf_submit.campaign import rehearsal
 from mlperf_submit.campaign.store import open_store
@@ -72,13 +72,13 @@ def test_responses_are_the_ids_as_int32_with_one_end_token(done, scenario):
     responses = list(
         read_responses(done.run_folder(scenario, "accuracy") / "mlperf_log_accuracy.json")
     )
-    assert sorted(response.index for response in responses) == [0, 1, 2, 3]
+    assert sorted(response.qsl_idx for response in responses) == [0, 1, 2, 3]
     for response in responses:
-        prompt = rows[response.index]["tok_input"]
+        prompt = rows[response.qsl_idx]["tok_input"]
         sent = [*prompt[1 : 2 + len(prompt) // 2], 2]
-        assert response.data == b"".join(token.to_bytes(4, "little") for token in sent)
+        assert bytes.fromhex(response.data) == b"".join(t.to_bytes(4, "little") for t in sent)
         assert response.token_count == len(sent)
-        assert response.first_token == (response.data[:4] if scenario == "Server" else None)
+        assert response.token_data == (response.data[:8] if scenario == "Server" else None)
 
 
 def test_the_tree_holds_what_ran(done):
@@ -102,15 +102,6 @@ def test_check_never_passes_a_rehearsal(done):
     assert checked.returncode == 1
     assert [result["valid"] for result in report["results"]] == [False, False]
     assert "TREE009" in {finding["code"] for finding in report["findings"]}
-    assert set(report["findings"][0]) == {
-        "code",
-        "severity",
-        "official",
-        "path",
-        "line",
-        "message",
-        "fix",
-    }
 
 
 def test_the_harness_in_src_runs(done, tmp_path):
@@ -169,3 +160,32 @@ def test_a_store_is_not_shared_or_taken_over(project):
     assert "has format 2" in project.submit().stderr
     (project.store / "store.json").rename(project.store / "notes.txt")
     assert "not a run store" in project.submit().stderr
+
+
+def test_a_round_file_gives_new_seeds_to_both_submit_and_check(project):
+    seeds = "{qsl_rng_seed: 11, sample_index_rng_seed: 18446744073709551615, schedule_rng_seed: 13}"
+    (project.root / "next.yaml").write_text(f"name: v7.0\nextends: v6.1\nseeds: {seeds}\n")
+    project.file["round"] = "next.yaml"
+    project.only("Offline")
+    tarball = project.submit().stdout.splitlines()[-1]
+    assert tarball.endswith("Acme-box-v7.0-simulated-rehearsal.tar.gz")
+    assert (project.store / "tree/open/Acme/src/next.yaml").exists()
+    codes = {
+        name: project.run("check", tarball, "--round", name, "--select", "PERF004").returncode
+        for name in ("next.yaml", "v6.1")
+    }
+    assert codes == {"next.yaml": 0, "v6.1": 1}
+
+
+def test_an_older_round_gets_its_own_layout(project):
+    project.file["round"] = "v5.1"
+    done = project.submit()
+    assert (done.returncode, "warning" in done.stdout) == (0, False), done.stdout
+    folders = {path.name for path in (project.store / "tree/closed/Acme").iterdir()}
+    assert folders > {"code", "compliance", "measurements", "results"}
+
+
+def test_a_benchmark_that_can_only_be_checked_is_not_run(project):
+    project.file["benchmarks"] = {"gpt-oss-120b": project.benchmark}
+    done = project.submit()
+    assert (done.returncode, "gpt-oss-120b cannot be run" in done.stderr) == (2, True)

@@ -90,7 +90,7 @@ def test_a_variant_reads_as_the_clean_file(load, name):
         ("llama3.1-8b", "llama3_1-8b", 12, "Did you mean llama3.1-8b?"),
         ("Server", "Sever", 18, "Did you mean Server?"),
         ("division: closed", "division: closed\nround: v6.1", 4, "already set on line 1"),
-        ("v6.1", "6.10", 1, "Round 6.10 is not built in"),
+        ("v6.1", "6.10", 1, "Round 6.10 is neither built in"),
         ("round: v6.1", "round: v6.1\nformat: 2", 2, "later mlperf-submit"),
         ("Acme", "../Acme", 2, "names a folder"),
         ("9.3", "9,3", 19, "must be a number"),

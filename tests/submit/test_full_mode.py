@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import msgspec
 import pytest
 
 from mlperf_check import schemas
@@ -37,7 +38,9 @@ def run(project, samples=4, **server):
         project.engine["urls"] = [url]
         system = project.load()
         (benchmark,) = system.benchmarks
-        benchmark = replace(benchmark, rules=replace(benchmark.rules, samples=samples))
+        benchmark = replace(
+            benchmark, rules=msgspec.structs.replace(benchmark.rules, samples=samples)
+        )
         return submit(replace(system, benchmarks=(benchmark,)), project.store.parent, Progress())
 
 
@@ -102,7 +105,7 @@ def test_an_invalid_run_stops_the_campaign_and_is_not_kept_as_finished(real, sho
 
 def test_a_missed_accuracy_target_stops_it_and_is_not_retried_unasked(real, short_runs):
     for _ in range(2):
-        with pytest.raises(RunFailed, match=r"Offline accuracy misses its target: .*gen_len is"):
+        with pytest.raises(RunFailed, match=r"Offline accuracy misses its target: .*GEN_LEN is"):
             run(real, version="1")
     assert not real.run_folder("Offline", "accuracy", attempt=2).exists()
     assert not (real.store / "runs/llama3.1-8b/Server").exists()

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from mlperf_check.logs.conf import parse_conf
 from mlperf_check.logs.detail import parse_detail
+from mlperf_check.rounds import load_round
 from mlperf_submit.campaign.plan import plan_scenario
 from mlperf_submit.config import Mode, ScenarioConfig, find_system_file, load_system
 from mlperf_submit.errors import NotReady, RunFailed
@@ -47,7 +48,8 @@ def test_a_full_run_overrides_nothing_but_its_rate(scenario):
 
 
 def log_of(settings, extra=""):
-    return parse_detail("".join(detail_line(*item) for item in settings.items()) + extra, "log")
+    text = "".join(detail_line(*item) for item in settings.items()) + extra
+    return parse_detail(text.encode(), "log")
 
 
 RUNS = plan(ScenarioConfig("Server", 9.87654321, {}), mode=Mode.FULL)
@@ -77,4 +79,4 @@ def test_an_error_record_fails_a_run_that_loadgen_calls_valid():
 def test_a_loadgen_wheel_with_other_seeds_is_refused():
     launch.require_seeds(DEMO.round)
     with pytest.raises(NotReady, match="does not carry the seeds"):
-        launch.require_seeds(replace(DEMO.round, seeds={"qsl_rng_seed": 1}))
+        launch.require_seeds(load_round("v6.0"))

@@ -8,7 +8,7 @@ import psutil
 import pytest
 import yaml
 
-from mlperf_check.logs.accuracy import read_responses
+from mlperf_check.logs.responses import read_responses
 from mlperf_submit.checkpoint import open_checkpoint
 from mlperf_submit.config import find_system_file, load_system
 from mlperf_submit.engines import local
@@ -57,7 +57,7 @@ def test_as_an_endpoint_the_log_holds_the_ids_that_vllm_generates(small_demo):
             direct = json.load(response)["choices"][0]["token_ids"]
     assert done.returncode == 0, done.stderr
     log = small_demo.run_folder("Server", "accuracy") / "mlperf_log_accuracy.json"
-    assert {r.index: list(r.token_ids()) for r in read_responses(log)}[0] == direct
+    assert {r.qsl_idx: list(r.token_ids()) for r in read_responses(log)}[0] == direct
 
 
 @needs_x86

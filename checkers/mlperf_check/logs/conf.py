@@ -4,8 +4,9 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-# LoadGen splits on white space, so it silently ignores `key=value`. So do we.
-_SETTING = re.compile(r"\s*(\S+)\s+=\s+([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)(?:\s|$)")
+_SETTING = re.compile(
+    r"\s*+([^\s=#]++)(\s*+=\s*+)([-+]?(?:\d{1,25}(?:\.\d*+)?|\.\d++)(?:[eE][-+]?\d\d?)?)(?:\s|$)"
+)
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class Setting:
 @dataclass(frozen=True)
 class Conf:
     settings: dict[str, Setting]
+    unusable: list[int]  # lines that LoadGen would ignore or refuse, such as key=value
 
     def lookup(self, model: str, scenario: str, key: str) -> Setting | None:
         """The setting that LoadGen would apply. A named scenario outranks a named model."""
@@ -27,8 +29,14 @@ class Conf:
 
 
 def parse_conf(text: str) -> Conf:
-    matches = enumerate(map(_SETTING.match, text.split("\n")), start=1)
-    return Conf({found[1]: Setting(float(found[2]), line) for line, found in matches if found})
+    conf = Conf({}, [])
+    for number, line in enumerate(text.split("\n"), start=1):
+        if found := _SETTING.match(line):
+            conf.settings[found[1]] = Setting(float(found[3]), number)
+        spaced = found and found[2][0] in " \t" and found[2][-1] in " \t"
+        if not spaced and line.strip() and not line.lstrip().startswith("#"):
+            conf.unusable.append(number)
+    return conf
 
 
 def format_conf(model: str, scenario: str, settings: Mapping[str, float]) -> str:

@@ -1,83 +1,84 @@
-"""Each round's figures. A round is one YAML file in this folder."""
+"""Rounds are data: one YAML file each, which can extend another."""
 
-from dataclasses import dataclass
+import os
 from functools import cache
 from pathlib import Path
-from typing import Literal
+from typing import Any
 
 import msgspec
+import yaml
 
 from mlperf_check.errors import BadInput
+from mlperf_check.rounds.types import Benchmark, Round
+
+__all__ = ["Benchmark", "Round", "load_round", "round_names"]
 
 _FOLDER = Path(__file__).parent
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_TIED_TO_SEEDS = ("loadgen_wheel", "loadgen_since")
 
-
-@dataclass(frozen=True)
-class Target:
-    """An accuracy metric's bounds, as the rules give them: shares of a reference score."""
-
-    reference: float
-    min_factor: float
-    max_factor: float | None = None
-
-    @property
-    def low(self) -> float:
-        return self.reference * self.min_factor
-
-    @property
-    def high(self) -> float | None:
-        return None if self.max_factor is None else self.reference * self.max_factor
-
-
-@dataclass(frozen=True)
-class TokenLimits:
-    """Time to first token and time per output token, at the 99th percentile."""
-
-    ttft_ms: int
-    tpot_ms: int
-
-
-@dataclass(frozen=True)
-class Benchmark:
-    loadgen_name: str
-    aliases: tuple[str, ...]
-    samples: int
-    required_scenarios: tuple[tuple[str, ...], ...]  # the closed division needs one of each group
-    token_limits: dict[str, TokenLimits]
-    accuracy: dict[str, Target]
-    audits: tuple[str, ...]
-
-    @property
-    def scenarios(self) -> tuple[str, ...]:
-        return tuple(name for group in self.required_scenarios for name in group)
-
-    def missing_scenarios(self, present: set[str]) -> list[str]:
-        return [" or ".join(group) for group in self.required_scenarios if not present & {*group}]
-
-
-@dataclass(frozen=True)
-class Round:
-    format: Literal[1]
-    name: str
-    loadgen_wheel: str
-    min_duration_ms: int
-    seeds: dict[str, int]
-    benchmarks: dict[str, Benchmark]
-    audit_settings: dict[str, dict[str, int]]
-
-    def find_benchmark(self, name: str) -> Benchmark | None:
-        known = self.benchmarks.items()
-        return next((found for key, found in known if name in (key, *found.aliases)), None)
+Data = dict[str, Any]
 
 
 def round_names() -> list[str]:
+    """The built-in rounds, oldest first."""
     return sorted(path.stem for path in _FOLDER.glob("*.yaml"))
 
 
-@cache
-def load_round(name: str) -> Round:
-    """The built-in round `name`, with or without its leading v."""
+def load_round(name_or_path: str | os.PathLike[str]) -> Round:
+    """A built-in round, with or without its leading v, or a user's round file."""
+    if name := built_in_name(str(name_or_path)):
+        return _built_in(name)
+    if not Path(name_or_path).is_file():
+        message = f"Round {name_or_path} is neither built in nor a file."
+        raise BadInput(message, f"Use one of {', '.join(round_names())}, or a round file.")
+    from mlperf_check.rounds.user_file import read_round_file  # needs the slower YAML reader
+
+    return read_round_file(Path(name_or_path))
+
+
+def built_in_name(name: str) -> str | None:
     canonical = "v" + name.lower().removeprefix("v")
-    if canonical not in round_names():
-        raise BadInput(f"Round {name} is not built in.", f"Use one of: {', '.join(round_names())}.")
-    return msgspec.yaml.decode((_FOLDER / f"{canonical}.yaml").read_bytes(), type=Round)
+    return canonical if canonical in round_names() else None
+
+
+@cache
+def _built_in(name: str) -> Round:
+    data = built_in_data(name)
+    benchmarks = {key: benchmark_data(data, key) for key in data["benchmarks"]}
+    return msgspec.convert(data | {"benchmarks": benchmarks}, Round)
+
+
+@cache
+def built_in_data(name: str) -> Data:
+    return extended(yaml.load((_FOLDER / f"{name}.yaml").read_bytes(), _LOADER))
+
+
+def extended(own: Data) -> Data:
+    """A round file's content, laid over that of the round which it extends."""
+    own = dict(own)
+    base = built_in_data(own.pop("extends")) if "extends" in own else {}
+    if "seeds" in own:
+        base = {key: value for key, value in base.items() if key not in _TIED_TO_SEEDS}
+    removed = dict.fromkeys(own.pop("remove", ()))
+    return _merge(base, own | {"benchmarks": removed | own.get("benchmarks", {})})
+
+
+def benchmark_data(data: Data, name: str) -> Data:
+    own = dict(data["benchmarks"][name])
+    if "like" not in own:
+        return own
+    return _merge(data["benchmarks"][own.pop("like")] | {"aliases": ()}, own)
+
+
+def _merge(base: Data, own: Data) -> Data:
+    """Mappings merge, and null removes. `scenarios` is replaced, so that one can be dropped."""
+    merged = dict(base)
+    for key, value in own.items():
+        if value is None:
+            merged.pop(key, None)
+        elif isinstance(value, dict) and key != "scenarios":
+            merged[key] = _merge(base.get(key, {}), value)
+        else:
+            merged[key] = value
+    return merged

@@ -1,36 +1,69 @@
-# Figures from mlcommons/inference at b66003e1: tools/submission/submission_checker/constants.py,
-# loadgen/mlperf.conf and compliance/.
+# Figures from the submission checker of mlcommons/inference at b66003e1.
 format: 1
 name: v6.1
+extends: v6.0
 loadgen_wheel: 6.0.17
-min_duration_ms: 600000
+loadgen_since: "2026-07-02"
+nameplate_power: true
 seeds:
   qsl_rng_seed: 2085463073848966840
   sample_index_rng_seed: 2747215439041700203
   schedule_rng_seed: 16159082839903944936
 
-benchmarks:
-  llama3.1-8b:
-    loadgen_name: llama3_1-8b
-    aliases: [llama3_1-8b]
-    samples: 13368
-    required_scenarios: [[Offline], [Server, Interactive]]
-    token_limits:
-      Server: {ttft_ms: 2000, tpot_ms: 100}
-      Interactive: {ttft_ms: 500, tpot_ms: 30}
-    accuracy:
-      rouge1: {reference: 38.7792, min_factor: 0.99}
-      rouge2: {reference: 15.9075, min_factor: 0.99}
-      rougeL: {reference: 24.4957, min_factor: 0.99}
-      rougeLsum: {reference: 35.793, min_factor: 0.99}
-      gen_len: {reference: 8167644, min_factor: 0.9, max_factor: 1.1}
-    audits: [TEST06]
+remove:
+  - llama2-70b-99
+  - llama3.1-405b
+  - mixtral-8x7b
+  - pointpainting
+  - retinanet
 
-audit_settings:
-  TEST06:
-    mode: 2
-    accuracy_log_rng_seed: 720381539243781796
-    accuracy_log_sampling_target: 100
-    min_query_count: 100
-    min_duration: 0
-    sample_concatenate_permutation: 0
+benchmarks:
+  deepseek-r1:
+    endpoints_format: true
+    policy: {scenarios: [Server]}
+  e2e-rag-db:
+    loadgen_name: e2e-rag-db
+    scenarios: {datacenter: [Offline]}
+    samples: 2515
+    accuracy: {E2E_ACCURACY: {min: 98.0}}
+    has_min_duration: false
+  e2e-rag-qna:
+    loadgen_name: e2e-rag-qna
+    scenarios: {datacenter: [Offline]}
+    samples: 824
+    accuracy: {E2E_ACCURACY: {min: 33.95}}
+    has_min_duration: false
+    scores: {Offline: {key: result_samples_per_second, unit: Tasks/s}}
+    audits:
+      TEST09:
+        accuracy_log_sampling_target: 10000
+        min_query_count: 824
+        test09_min_output_tokens: 246.43
+        test09_max_output_tokens: 301.19
+  gpt-oss-120b:
+    audits: {TEST07: {performance_issue_unique: 1}, TEST09: {performance_issue_unique: 1}}
+    endpoints_format: true
+  llama3.1-8b:
+    endpoints_format: true
+  llama3.1-8b-edge:
+    endpoints_format: true
+  qwen3-vl-235b-a22b:
+    scenarios:
+      datacenter: [Offline, Server|Interactive]
+      datacenter,edge: [Offline, Server|Interactive]
+    interactive: {accuracy_samples: 8000, accuracy: {F1_HIERARCHICAL: {reference: 0.7878}}}
+    latency_ms: {Interactive: 1500}
+    endpoints_format: true
+    policy: {scenarios: [Server]}
+  qwen3.6-27b:
+    loadgen_name: qwen3.6-27b
+    scenarios: {edge: [SingleStream], 'datacenter,edge': [SingleStream]}
+    samples: 995
+    accuracy: {mAP: {reference: 86.23}}
+    endpoints_format: true
+    speculative_scenarios: [SingleStream]
+  stable-diffusion-xl:
+    accuracy_files: null
+  wan-2.2-t2v-a14b:
+    accuracy_files: {videos: [130, 106, 84, 59, 12, 123, 43, 22, 238, 32]}
+    endpoints_format: true

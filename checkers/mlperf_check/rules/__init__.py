@@ -1,6 +1,25 @@
-"""The rules, in files by subject. Importing a file registers its rules."""
+"""The rules, in files by subject. Importing a file registers its rules.
 
-from mlperf_check.rules import accuracy, audit, files, metadata, performance
-from mlperf_check.rules.registry import result_rule, submitter_rule
+A rule's section is in MLCommons' Inference Rules, Submission Rules or Power Measurement policy, or
+names a file of mlcommons/inference.
+"""
 
-__all__ = ["accuracy", "audit", "files", "metadata", "performance", "result_rule", "submitter_rule"]
+from mlperf_check.rules import (  # noqa: F401
+    accuracy,
+    audit,
+    endpoints,
+    hardware,
+    hygiene,
+    metadata,
+    network,
+    performance,
+    power,
+    power_session,
+    practice,
+    reading,
+    settings,
+    structure,
+)
+from mlperf_check.rules.registry import RULES
+
+__all__ = ["RULES"]

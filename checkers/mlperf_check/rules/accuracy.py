@@ -1,65 +1,197 @@
 """Rules on the accuracy run and its score."""
 
-from collections.abc import Iterator
+import hashlib
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from mlperf_check import figures, layout
-from mlperf_check.rules.performance import expect, loadgen_scenario, logged_errors
-from mlperf_check.rules.registry import Problem, result_rule
-from mlperf_check.tree import Result
+from mlperf_check.errors import Empty
+from mlperf_check.findings import Figure
+from mlperf_check.logs.responses import TRUNCATED_BYTES
+from mlperf_check.logs.scores import Scores
+from mlperf_check.rounds.types import as_logged
+from mlperf_check.rules.performance import logged_errors, usable_log
+from mlperf_check.rules.registry import Problem, loadgen_rule, result_rule
+from mlperf_check.subjects import Result
 
+CHECK_THE_MODEL = "Check the model, its quantization and the sampling settings."
+
+_TARGETS = "Inference Rules 4.1.1"
+_LAYOUT = "Submission Rules 5.6.3"
 _MAX_LOG_BYTES = 10240
-_TRUNCATE = "Truncate the accuracy log with MLCommons' tool, which also records its hash."
+_TRUNCATE = "Run truncate_accuracy_log.py once, on the original log."
 
 
-@result_rule("ACC001", official=True)
+def _scores_path(result: Result) -> str:
+    return f"{result.dir.accuracy}/{layout.ACCURACY_TXT}"
+
+
+def _scores(result: Result) -> Scores:
+    """MLCommons' checker lets the open division's file be empty."""
+    if result.is_open and result.files.size(_scores_path(result)) == 0:
+        return Scores([], None, None)
+    return result.scores
+
+
+def _measured(result: Result) -> list[Figure]:
+    return figures.accuracy(_scores(result), result.benchmark, result.scenario, not result.is_open)
+
+
+def _unread(result: Result) -> list[str]:
+    targets, share = result.benchmark.targets(result.scenario), result.benchmark.share
+    needed = (name for name, target in targets.items() if target.bounds(share)[0] is not None)
+    found = {reading.metric for reading in _scores(result).readings}
+    return [name for name in needed if name not in found]
+
+
+def policy_misses(result: Result, measured: Iterable[Figure], path: str) -> Iterator[Problem]:
+    for figure in measured:
+        target = result.benchmark.policy.accuracy.get(figure.name)
+        if target and figure.met and not result.is_open:
+            low, high = target.bounds(result.benchmark.share)
+            value = figure.value * (100 if figure.value <= 1 < (low or 0) else 1)
+            if not (strict := Figure(figure.name, value, at_least=low, at_most=high)).met:
+                message = f"{strict} by the Inference Rules. MLCommons' checker accepts it."
+                yield Problem(message, path, figure.line, severity="warning", official=False)
+
+
+@loadgen_rule("ACC001", _TARGETS, CHECK_THE_MODEL, official=True)
 def targets(result: Result) -> Iterator[Problem]:
-    """Every metric meets its target (not in the open division)."""
-    path = result.dir.accuracy / layout.ACCURACY_TXT
-    measured = figures.accuracy(result.scores, result.benchmark, result.division)
+    """Every metric meets its target (not in the open division).
+
+    Missing only a stricter figure of the Inference Rules is a warning. That covers R-GAT and
+    PointPainting, whose targets in MLCommons' checker are fractions beside scores in percent.
+    """
+    measured = _measured(result)
     if missed := [figure for figure in measured if not figure.met]:
-        fix = "Check the model, its quantization and the sampling settings."
-        yield Problem("; ".join(map(str, missed)) + ".", fix, path, missed[0].line)
+        yield Problem("; ".join(map(str, missed)) + ".", _scores_path(result), missed[0].line)
+    else:
+        yield from policy_misses(result, measured, _scores_path(result))
 
 
-@result_rule("ACC002", official=True)
+@loadgen_rule(
+    "ACC002",
+    _TARGETS,
+    "Use the scorer's output, with plain numbers and no np.float64().",
+    official=True,
+)
 def metrics_present(result: Result) -> Iterator[Problem]:
-    """accuracy.txt gives every metric in a form that the official checker reads."""
-    missing = [name for name in result.benchmark.accuracy if name not in result.scores.values]
-    if missing and result.division != "open":
-        yield Problem(
-            f"No value can be read for {', '.join(missing)}.",
-            f"Write each as a plain number, such as '{missing[0]}': 12.3, without np.float64().",
-            result.dir.accuracy / layout.ACCURACY_TXT,
-        )
+    """accuracy.txt gives every metric, in a form that MLCommons' checker reads.
+
+    The open division has no target but must report its accuracy, though that checker does not ask.
+    There, giving only some of the metrics is a warning.
+    """
+    if missing := _unread(result):
+        problem = Problem(f"No value can be read for {', '.join(missing)}.", _scores_path(result))
+        if result.is_open:
+            partly = bool(_scores(result).readings)
+            problem = replace(problem, severity="warning" if partly else "error", official=False)
+        yield problem
 
 
-@result_rule("ACC003", official=True)
+@loadgen_rule("ACC003", _LAYOUT, _TRUNCATE, official=True)
 def truncated(result: Result) -> Iterator[Problem]:
-    """The accuracy log is truncated, and accuracy.txt has the hash of the whole log."""
-    log = result.dir.accuracy / layout.ACCURACY_LOG
-    if (size := result.tree.size(log)) > _MAX_LOG_BYTES:
-        yield Problem(f"The log has {size} bytes; the limit is {_MAX_LOG_BYTES}.", _TRUNCATE, log)
-    elif not result.scores.log_hash and result.division != "open":
-        yield Problem("No line gives hash=.", _TRUNCATE, result.dir.accuracy / layout.ACCURACY_TXT)
+    """The accuracy log is truncated, and accuracy.txt has a line with the whole log's hash."""
+    path = f"{result.dir.accuracy}/{layout.ACCURACY_LOG}"
+    if (size := result.files.require(path)) > _MAX_LOG_BYTES:
+        yield Problem(f"The log has {size:,} bytes; the limit is {_MAX_LOG_BYTES:,}.", path)
+    elif not result.is_open and not result.scores.log_hash and result.scores.readings:
+        yield Problem("No line gives hash= and the log's hash.", _scores_path(result))
 
 
-@result_rule("ACC004", official=True)
+@loadgen_rule("ACC004", _TARGETS, "Run on the whole data set.", official=True)
 def whole_data_set(result: Result) -> Iterator[Problem]:
-    """The accuracy run covered the whole data set."""
-    key = "effective_accuracy_sample_count"
-    key = key if key in result.accuracy.records else "qsl_reported_total_count"
-    yield from expect(result.accuracy, key, result.benchmark.samples, "Run on all the samples.")
+    """The accuracy run covered the whole data set. --skip-dataset-size-check waives this."""
+    log, key = result.accuracy, "effective_accuracy_sample_count"
+    key = key if key in log else "qsl_reported_total_count"
+    if (found := log[key]) != (wanted := result.benchmark.accuracy_count(result.scenario)):
+        yield Problem(f"The run had {found} samples, not {wanted}.", log.path, log.line(key))
 
 
-@result_rule("ACC005", official=True)
+@loadgen_rule("ACC005", "Inference Rules 5.1", "Mend the cause and run again.", official=True)
 def no_errors(result: Result) -> Iterator[Problem]:
     """LoadGen logged no error in the accuracy run."""
-    yield from logged_errors(result.accuracy)
+    if errors := logged_errors(result.accuracy):
+        message = f"LoadGen logged {len(errors)} error(s). The first: {errors[0][1]}"
+        yield Problem(message, result.accuracy.path, errors[0][0])
 
 
-@result_rule("ACC006", official=False, severity="warning")
+@loadgen_rule(
+    "ACC006", "Inference Rules 5.1", "Make this result's own accuracy run.", severity="warning"
+)
 def own_run(result: Result) -> Iterator[Problem]:
-    """The accuracy log comes from an accuracy run of this scenario."""
-    fix = "Put this scenario's own accuracy run here."
-    yield from expect(result.accuracy, "effective_test_mode", "AccuracyOnly", fix)
-    yield from expect(result.accuracy, "effective_scenario", loadgen_scenario(result), fix)
+    """The accuracy log is of an accuracy run, with the scored run's scenario, seeds and LoadGen."""
+    log, scored = result.accuracy, usable_log(result.scored)
+    wanted: dict[str, tuple[object, ...]] = {"effective_test_mode": ("AccuracyOnly",)}
+    if scored:
+        wanted["effective_scenario"] = (result.scored.logged, as_logged(result.scenario))
+        seed = result.round.seeds.qsl_rng_seed
+        wanted["effective_qsl_rng_seed"] = (seed, scored.get("effective_qsl_rng_seed"))
+        wanted["loadgen_version"] = (scored.get("loadgen_version"),)
+    for key, values in wanted.items():
+        if log.get(key) not in values:
+            yield Problem(f"{key} is {log.get(key)}, not {values[0]}.", log.path, log.line(key))
+            return
+
+
+@result_rule("ACC007", _LAYOUT, "Add the samples that the round lists.", official=True)
+def sample_files(result: Result) -> Iterator[Problem]:
+    """Image and video benchmarks include the listed samples.
+
+    --skip-extra-accuracy-files-check waives this.
+    """
+    for folder, ids in result.benchmark.accuracy_files.items():
+        path = f"{result.dir.accuracy}/{folder}"
+        found = {name.partition(".")[0] for name in result.files.names(path)}
+        if missing := [name for name in map(str, ids) if name not in found]:
+            yield Problem(f"These samples are missing: {', '.join(missing)}.", path)
+
+
+@loadgen_rule("ACC008", _LAYOUT, _TRUNCATE, severity="warning")
+def hash_fits(result: Result) -> Iterator[Problem]:
+    """The hash is a SHA-256, and the log is the one hashed or a truncation of 8,199 bytes."""
+    path, scores = f"{result.dir.accuracy}/{layout.ACCURACY_LOG}", _scores(result)
+    if not (scores.log_hash and 0 < (result.files.size(path) or 0) <= _MAX_LOG_BYTES):
+        return
+    content = result.files.raw(path)
+    forms = {content, content.replace(b"\r\n", b"\n")}  # Git may have changed the line endings
+    hashes = {hashlib.sha256(form).hexdigest() for form in forms}
+    is_cut = any(len(form) == TRUNCATED_BYTES for form in forms)
+    if not re.fullmatch("[0-9a-f]{64}", scores.log_hash):
+        yield Problem("This is not a SHA-256.", _scores_path(result), scores.hash_line)
+    elif is_cut and scores.log_hash in hashes:
+        message = "This is the hash of the truncated log, not of the whole one."
+        yield Problem(message, _scores_path(result), scores.hash_line)
+    elif not is_cut and scores.log_hash not in hashes:
+        yield Problem("This is neither the log that was hashed nor a truncation of it.", path)
+
+
+@loadgen_rule("ACC009", _LAYOUT, "Use the accuracy run's own files.")
+def has_responses(result: Result) -> Iterator[Problem]:
+    """The accuracy run has its summary, and its log holds responses."""
+    path = f"{result.dir.accuracy}/{layout.ACCURACY_LOG}"
+    result.files.text(f"{result.dir.accuracy}/{layout.SUMMARY_LOG}", parsed=False)
+    if (size := result.files.size(path)) == 0:
+        raise Empty("This file is empty.", "Replace it with the real file.", path)
+    if (
+        size
+        and size <= _MAX_LOG_BYTES
+        and b'"qsl_idx"' not in result.files.utf8(path, parsed=False)
+    ):
+        yield Problem("This log holds no responses.", path, severity="warning")
+
+
+@loadgen_rule("ACC010", _TARGETS, "Report five significant figures.", severity="warning")
+def precise_enough(result: Result) -> Iterator[Problem]:
+    """No score passes only because it was rounded to fewer than five significant figures."""
+    written = {(r.metric, r.line): r.text for r in _scores(result).readings}
+    for figure in _measured(result):
+        text = written[figure.name, figure.line or 0]
+        half = 10 ** -len(text.partition(".")[2][:20]) / 2
+        short = len(text.replace(".", "").lstrip("0")) < 5
+        if short and figure.met and figure.at_least and figure.value - half < figure.at_least:
+            message = (
+                f"{figure.name} is given as {text}, which does not show that it is {figure.limit}."
+            )
+            yield Problem(message, _scores_path(result), figure.line)

@@ -1,125 +1,178 @@
-"""Rules on the performance run."""
+"""Rules on the outcome of a performance run."""
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 
 from mlperf_check import figures, layout
-from mlperf_check.logs.conf import parse_conf
+from mlperf_check.errors import BadInput
+from mlperf_check.findings import Figure
 from mlperf_check.logs.detail import DetailLog
-from mlperf_check.rules.registry import Problem, result_rule
-from mlperf_check.tree import Result
+from mlperf_check.logs.summary import parse_summary
+from mlperf_check.rounds.types import plain_score
+from mlperf_check.rules.registry import Problem, loadgen_rule, run_rule
+from mlperf_check.subjects import Result, Run
+
+UNCOMMITTED = "Loadgen built with uncommitted changes!"
+
+_SUMMARY_LABELS = {
+    "Samples per second": "result_samples_per_second",
+    "Tokens per second": "result_tokens_per_second",
+    "Completed samples per second": "result_completed_samples_per_sec",
+    "Completed tokens per second": "result_completed_tokens_per_second",
+    "90.0th percentile latency (ns)": "result_90.00_percentile_latency_ns",
+    "99.0th percentile latency (ns)": "result_99.00_percentile_per_query_latency_ns",
+    "99.00 percentile first token latency (ns)": "result_first_token_99.00_percentile_latency_ns",
+}
 
 
-def expect(log: DetailLog, key: str, wanted: object, fix: str) -> Iterator[Problem]:
-    if (record := log[key]).value != wanted:
-        yield Problem(f"{key} is {record.value} and must be {wanted}.", fix, log.path, record.line)
+def logged_errors(log: DetailLog) -> list[tuple[int, str]]:
+    """All but the one about a changed LoadGen, which has a rule of its own."""
+    return [(line, text) for line, text in log.errors() if UNCOMMITTED not in text]
 
 
-def _at_least(log: DetailLog, key: str, least: int, fix: str) -> Iterator[Problem]:
-    if (value := log.number(key)) < least:
-        message = f"{key} is {value} and must be at least {least}."
-        yield Problem(message, fix, log.path, log[key].line)
+def usable_log(run: Run) -> DetailLog | None:
+    """The log of a run, unless it is damaged or of another scenario, which its gate reports."""
+    with suppress(BadInput):
+        return run.log if run.logged else None
+    return None
 
 
-def logged_errors(log: DetailLog) -> Iterator[Problem]:
-    if log.errors:
-        first = log.errors[0]
-        message = f"LoadGen logged {len(log.errors)} error(s). The first: {first.value}"
-        yield Problem(message, "Mend the cause and run again.", log.path, first.line)
+def _token_misses(run: Run) -> list[Figure]:
+    result = run.result
+    measured = figures.token_latencies(run.log, result.benchmark, result.scenario)
+    return [figure for figure in measured if not figure.met and not run.is_inferred]
 
 
-def loadgen_scenario(result: Result) -> str:
-    return "Server" if result.scenario == "Interactive" else result.scenario
+def _stops_early(run: Run) -> bool:
+    return run.logged == "Offline" or bool(run.log.get("early_stopping_met"))
 
 
-def _latency_misses(result: Result) -> list[figures.Figure]:
-    measured = figures.latencies(result.performance, result.benchmark, result.scenario)
-    return [figure for figure in measured if not figure.met]
+@run_rule("PERF000", "Inference Rules 3", "Make the run again.", official=True, gate=True)
+def has_score(run: Run) -> Iterator[Problem]:
+    """A run has a score. A language model's is measured in tokens.
+
+    LoadGen counts tokens only when it is given the benchmark's own model name.
+    """
+    benchmark, key = run.result.benchmark, "requested_use_token_latencies"
+    if run.logged and benchmark.counts_tokens and not run.log.get(key):
+        fix = f"Give LoadGen the model name {benchmark.loadgen_name}, and run again."
+        yield Problem("The run did not count tokens.", run.log.path, run.log.line(key), fix)
+    else:
+        figures.score(run)
 
 
-@result_rule("PERF001", official=False)
-def valid(result: Result) -> Iterator[Problem]:
-    """LoadGen calls the run VALID."""
-    log = result.performance
-    why = figures.why_invalid(log, result.benchmark, result.scenario)
-    if why and not _latency_misses(result):  # PERF003 reports those
-        reason, fix = why
-        yield Problem(f"The run is INVALID: {reason}.", fix, log.path, log["result_validity"].line)
+@run_rule("PERF001", "Inference Rules 3", "See the reasons in mlperf_log_summary.txt.")
+def valid(run: Run) -> Iterator[Problem]:
+    """LoadGen calls the run VALID.
 
-
-@result_rule("PERF002", official=False)
-def no_errors(result: Result) -> Iterator[Problem]:
-    """LoadGen logged no error. It can call such a run VALID."""
-    yield from logged_errors(result.performance)
-
-
-@result_rule("PERF003", official=True)
-def token_latency(result: Result) -> Iterator[Problem]:
-    """Time to first token and time per output token are under the scenario's limits."""
-    for figure in _latency_misses(result):
-        yield Problem(f"{figure}.", "Lower target_qps.", result.performance.path, figure.line)
-
-
-@result_rule("PERF004", official=True)
-def seeds(result: Result) -> Iterator[Problem]:
-    """The run used the round's seeds."""
-    log, round_ = result.performance, result.round
-    wrong = [
-        log[f"effective_{k}"] for k, v in round_.seeds.items() if log[f"effective_{k}"].value != v
-    ]
-    if wrong:
+    MLCommons' checker has not looked at this since v6.0.
+    """
+    log = run.log
+    why = figures.why_invalid(log, run.result.benchmark, run.result.scenario)
+    explained = _token_misses(run) or not _stops_early(run)
+    if why and (not explained or log.get("result_min_duration_met") is False):
         yield Problem(
-            f"{wrong[0].key} is {wrong[0].value}, which is not the seed of {round_.name}.",
-            f"Run again with mlcommons-loadgen {round_.loadgen_wheel}.",
+            f"The run is INVALID: {why[0]}.",
             log.path,
-            wrong[0].line,
+            log.line("result_validity"),
+            fix=why[1],
+            severity="warning" if run.audit else None,
         )
 
 
-@result_rule("PERF005", official=True)
-def duration(result: Result) -> Iterator[Problem]:
-    """The run was set to last at least the minimum duration."""
-    least, fix = result.round.min_duration_ms, "Run again without overriding min_duration."
-    yield from _at_least(result.performance, "effective_min_duration_ms", least, fix)
+@run_rule("PERF002", "Inference Rules 5.1", "Mend the cause and run again.")
+def no_errors(run: Run) -> Iterator[Problem]:
+    """LoadGen logged no error. It can call such a run VALID.
+
+    In an audit run this is a warning: harnesses load audit.config as a second conf file.
+    """
+    if errors := logged_errors(run.log):
+        message = f"LoadGen logged {len(errors)} error(s). The first: {errors[0][1]}"
+        yield Problem(
+            message, run.log.path, errors[0][0], severity="warning" if run.audit else None
+        )
 
 
-@result_rule("PERF006", official=True)
-def sample_count(result: Result) -> Iterator[Problem]:
-    """The run drew on the whole data set, and Offline issued at least that many samples."""
-    log, least, fix = result.performance, result.benchmark.samples, "Run again on all the samples."
-    problems = list(_at_least(log, "effective_performance_sample_count", least, fix))
-    if not problems and result.scenario == "Offline" and result.division != "open":
-        problems += _at_least(log, "effective_samples_per_query", least, fix)
-    yield from problems
+@run_rule("PERF003", "Inference Rules 4.1.1", "Lower target_qps.", official=True)
+def token_latency(run: Run) -> Iterator[Problem]:
+    """Time to first token and time per output token are under the scenario's limits.
+
+    MLCommons' checker holds Interactive only to Server's limits, and holds the open division to
+    those too. There, missing only Interactive's is a warning.
+    """
+    if missed := _token_misses(run):
+        as_server = figures.token_latencies(run.log, run.result.benchmark, "Server")
+        official = not all(figure.met for figure in as_server)
+        yield Problem(
+            "; ".join(map(str, missed)) + ".",
+            run.log.path,
+            missed[0].line,
+            severity="warning" if run.result.is_open and not official else None,
+            official=official,
+        )
 
 
-@result_rule("PERF007", official=True)
-def scenario(result: Result) -> Iterator[Problem]:
-    """The log is of the folder's scenario, and gives a score in tokens a second."""
-    log, fix = result.performance, "Put this scenario's own performance run here."
-    yield from expect(log, "effective_scenario", loadgen_scenario(result), fix)
-    fix = f"Give LoadGen the model name {result.benchmark.loadgen_name}."
-    yield from expect(log, "requested_use_token_latencies", True, fix)
-    if log.get("requested_use_token_latencies"):
-        figures.throughput(log)
+@run_rule("PERF010", "Inference Rules 3", "Run for longer, or lower target_qps.", official=True)
+def early_stopping(run: Run) -> Iterator[Problem]:
+    """A Server or stream run has enough queries to establish its latency percentile."""
+    if not _stops_early(run) and not _token_misses(run):
+        yield Problem(
+            "Early stopping is not met.", run.log.path, run.log.line("early_stopping_met")
+        )
 
 
-@result_rule("PERF008", official=False)
-def no_audit_settings(result: Result) -> Iterator[Problem]:
-    """No audit.config was in force during the scored run."""
-    fix = "Remove audit.config from the working directory and run again."
-    yield from expect(result.performance, "effective_accuracy_log_sampling_target", 0, fix)
+@loadgen_rule("PERF011", "Submission Rules 5.6.3", "Use both logs of the one run, unchanged.")
+def summary_agrees(result: Result) -> Iterator[Problem]:
+    """The performance run has its summary, and that agrees with the detail log.
+
+    Readers see the summary, and MLCommons' checker reads only the detail log.
+    """
+    path = f"{result.dir.performance}/{layout.SUMMARY_LOG}"
+    summary = parse_summary(result.files.text(path, parsed=False))
+    if "Scenario" not in summary:
+        raise BadInput("This is not a summary of LoadGen's.", "Use the run's own.", path)
+    if not (log := usable_log(result.scored)):
+        return
+    for label, key in _SUMMARY_LABELS.items():
+        if label in summary and key in log:
+            shown, line = summary[label]
+            # One file rounds to two places, and the other to six significant figures.
+            if not math.isclose(_number(shown), log.number(key), rel_tol=1e-4, abs_tol=0.006):
+                yield Problem(
+                    f"{label} is {shown} here, and {log[key]} in the detail log.", path, line
+                )
+                return
+    if summary.get("Result is", ("",))[0] != "VALID" and log["result_validity"] == "VALID":
+        yield Problem("The detail log says VALID, and this file does not.", path)
 
 
-@result_rule("PERF009", official=False, severity="warning")
-def user_conf_as_run(result: Result) -> Iterator[Problem]:
-    """user.conf sets the rate that the run used."""
-    path = result.dir.path / layout.USER_CONF
-    model = result.benchmark.loadgen_name + "-interactive" * (result.scenario == "Interactive")
-    conf = parse_conf(result.tree.text(path))
-    setting = conf.lookup(model, loadgen_scenario(result), "target_qps")
-    ran = result.performance.number("effective_target_qps")
-    # LoadGen logs six significant figures.
-    if setting and not math.isclose(setting.value, ran, rel_tol=1e-5):
-        message = f"target_qps is {setting.value:g} here, but the run used {ran:g}."
-        yield Problem(message, "Submit the user.conf that LoadGen read.", path, setting.line)
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return math.nan
+
+
+@loadgen_rule("PERF016", "Inference Rules 4.1.3", "Use one cap in both runs.", severity="warning")
+def answer_length(result: Result) -> Iterator[Problem]:
+    """Answers keep within the benchmark's cap, and are about as long as in the accuracy run.
+
+    Tokens are the score, so padding raises it, and shorter answers than were judged flatter it.
+    """
+    log, cap = usable_log(result.scored), result.benchmark.max_new_tokens
+    if not (log and cap and result.scored.logged in ("Offline", "Server")):
+        return
+    key = result.benchmark.score(result.scenario).key
+    samples = figures.positive(log, plain_score(result.scored.logged).key)
+    mean = log.number(key) / samples if key in log else 0
+    # In Server the two rates are over slightly different times, hence the allowance.
+    if mean > cap * 1.005:
+        yield Problem(f"Answers have {mean:.1f} tokens; the cap is {cap}.", log.path, log.line(key))
+    scored = result.files.size(f"{result.dir.accuracy}/{layout.ACCURACY_TXT}")
+    for reading in result.scores.readings[::-1] if scored else ():
+        if reading.metric == "TOKENS_PER_SAMPLE" and "TEST09" not in result.benchmark.audits:
+            if mean and abs(mean - reading.value) > 0.1 * reading.value:
+                message = f"Answers have {mean:.1f} tokens, and {reading.text} in the accuracy run."
+                yield Problem(message, log.path, log.line(key))
+            break

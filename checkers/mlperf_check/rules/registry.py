@@ -1,48 +1,90 @@
-"""A rule is a function that yields problems. The decorators here give it its code."""
+"""A rule is a function that yields problems. Its decorator gives it a code and a source.
+
+Its docstring is its entry in the reference: the first line says what holds, and the rest why.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from inspect import cleandoc
 from pathlib import PurePath
 from typing import Generic, TypeVar
 
+from mlperf_check.endpoints import EndpointsRun
 from mlperf_check.findings import Severity
-from mlperf_check.tree import Result, Submitter
+from mlperf_check.power import PowerRun
+from mlperf_check.subjects import Place, Result, Root, Run, Submitter, System
 
 Subject = TypeVar("Subject")
 
 
 @dataclass(frozen=True)
 class Problem:
+    """Fields left as None are the rule's own."""
+
     message: str
-    fix: str
-    path: PurePath
+    path: PurePath | str
     line: int | None = None
+    fix: str | None = None
+    severity: Severity | None = None
+    official: bool | None = None
+
+
+@dataclass(frozen=True)
+class Rule:
+    code: str
+    section: str
+    fix: str
+    explanation: str
+    severity: Severity = "error"
+    official: bool = False  # whether MLCommons' checker would also stop on it
+
+    @property
+    def summary(self) -> str:
+        return self.explanation.partition("\n")[0]
 
 
 Check = Callable[[Subject], Iterator[Problem]]
 
+RULES: dict[str, Rule] = {}
 
-@dataclass(frozen=True)
-class Rule(Generic[Subject]):
-    code: str
-    severity: Severity
-    official: bool
-    check: Check[Subject]
+
+def declare(rule: Rule) -> Rule:
+    assert rule.code not in RULES, f"{rule.code} is taken"
+    RULES[rule.code] = rule
+    return rule
 
 
 @dataclass(frozen=True)
 class RuleBook(Generic[Subject]):
-    rules: list[Rule[Subject]] = field(default_factory=list)
+    """The rules for one kind of subject. When a gate finds an error, the rest are skipped."""
+
+    gates: list[tuple[Rule, Check[Subject]]] = field(default_factory=list)
+    others: list[tuple[Rule, Check[Subject]]] = field(default_factory=list)
 
     def __call__(
-        self, code: str, *, official: bool, severity: Severity = "error"
+        self,
+        code: str,
+        section: str,
+        fix: str,
+        *,
+        severity: Severity = "error",
+        official: bool = False,
+        gate: bool = False,
     ) -> Callable[[Check[Subject]], Check[Subject]]:
         def register(check: Check[Subject]) -> Check[Subject]:
-            self.rules.append(Rule(code, severity, official, check))
+            rule = Rule(code, section, fix, cleandoc(check.__doc__ or ""), severity, official)
+            (self.gates if gate else self.others).append((declare(rule), check))
             return check
 
         return register
 
 
-result_rule = RuleBook[Result]()
-submitter_rule = RuleBook[Submitter]()
+root_rule = RuleBook[Root]()
+submitter_rule = RuleBook[Submitter]()  # these run last, and see a trace of each result
+system_rule = RuleBook[System]()
+place_rule = RuleBook[Place]()
+result_rule = RuleBook[Result]()  # results in either format
+loadgen_rule = RuleBook[Result]()
+run_rule = RuleBook[Run]()  # the scored run, and those of TEST01 and TEST04
+endpoints_rule = RuleBook[EndpointsRun]()
+power_rule = RuleBook[PowerRun]()

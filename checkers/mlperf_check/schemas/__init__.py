@@ -1,24 +1,54 @@
-"""JSON Schemas of the two metadata files."""
+"""JSON Schemas of the two metadata files. A field's description says what it must be."""
 
 import json
+import re
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
+from jsonschema import Draft202012Validator
+
 Name = Literal["measurements", "system"]
+
+_PLACEHOLDER = re.compile(
+    r"(todo|tbd|tba|fixme|fill (me )?in|insert|changeme|placeholder)\b.*"
+    r"|unset|x{3,}|\?+|\.\.\.|<.*>",
+    re.IGNORECASE | re.DOTALL,
+)
 
 
 @cache
-def schema(name: Name) -> dict[str, Any]:
-    loaded: dict[str, Any] = json.loads(Path(__file__).with_name(f"{name}.json").read_bytes())
-    return loaded
+def _properties(name: Name) -> dict[str, dict[str, Any]]:
+    properties: dict[str, Any] = json.loads(Path(__file__).with_name(f"{name}.json").read_bytes())
+    return dict(properties["properties"])
+
+
+@cache
+def _form_validator(name: Name) -> Draft202012Validator:
+    """For the fields that have a form. Whether one is there and filled in is asked apart."""
+    forms = {
+        field: {key: value for key, value in schema.items() if key != "$ref"}
+        for field, schema in _properties(name).items()
+        if "description" in schema
+    }
+    return Draft202012Validator({"properties": forms})
 
 
 def fields(name: Name) -> list[str]:
-    return list(schema(name)["properties"])
+    return list(_properties(name))
 
 
 def blank_fields(name: Name, document: dict[str, Any]) -> list[str]:
     """The fields that the rules want filled in, and that `document` lacks or leaves empty."""
-    properties = schema(name)["properties"].items()
-    return [field for field, constraints in properties if constraints and not document.get(field)]
+    filled = (field for field, schema in _properties(name).items() if "$ref" in schema)
+    return [field for field in filled if not document.get(field)]
+
+
+def malformed_fields(name: Name, document: dict[str, Any]) -> dict[str, str]:
+    """What each field must be, for those that are filled in with something else."""
+    errors = _form_validator(name).iter_errors({k: v for k, v in document.items() if v})
+    return {str(e.path[0]): _properties(name)[str(e.path[0])]["description"] for e in errors}
+
+
+def is_placeholder(value: object) -> bool:
+    return isinstance(value, str) and bool(_PLACEHOLDER.fullmatch(value.strip()))

@@ -1,10 +1,9 @@
 """Which runs a system needs, and the LoadGen settings of each. Nothing here touches a file."""
 
+from mlperf_check.figures import NS_PER_MS
 from mlperf_check.logs.conf import format_conf
 from mlperf_submit.config import BenchmarkConfig, ScenarioConfig, System
 from mlperf_submit.runs import ACCURACY, PERFORMANCE, Run
-
-_NS_PER_MS = 10**6
 
 
 def plan_scenario(
@@ -20,7 +19,7 @@ def _run(
 ) -> Run:
     rules = benchmark.rules
     user: dict[str, float] = {"target_qps": scenario.target_qps}
-    audit = dict(system.round.audit_settings.get(kind, {}))
+    audit = system.round.audit(rules, kind) if kind in rules.audits else {}
     if system.is_rehearsal:
         user |= {
             "min_duration": 0,
@@ -38,9 +37,9 @@ def _run(
         "effective_target_qps": scenario.target_qps,
         "effective_min_duration_ms": effective["min_duration"],
         "effective_performance_sample_count": samples,
-        "effective_accuracy_sample_count": samples,
+        "qsl_reported_total_count": samples,
         "requested_use_token_latencies": True,
-        **{f"effective_{name}": seed for name, seed in system.round.seeds.items()},
+        **{f"effective_{name}": seed for name, seed in system.round.seeds.by_name().items()},
         # These prove in both directions whether an audit's settings applied.
         "effective_sample_concatenate_permutation": bool(
             effective["sample_concatenate_permutation"]
@@ -51,13 +50,14 @@ def _run(
     if "min_query_count" in effective:
         expected["requested_min_query_count"] = effective["min_query_count"]
     if limits := rules.token_limits.get(scenario.name):
-        expected["requested_server_ttft_latency"] = limits.ttft_ms * _NS_PER_MS
-        expected["requested_server_tpot_latency"] = limits.tpot_ms * _NS_PER_MS
+        expected["requested_server_ttft_latency"] = round(limits.ttft_ms * NS_PER_MS)
+        expected["requested_server_tpot_latency"] = round(limits.tpot_ms * NS_PER_MS)
     return Run(
         benchmark=benchmark.name,
         scenario=scenario.name,
         kind=kind,
         loadgen_name=rules.loadgen_name,
+        seeds=system.round.seeds.by_name(),
         user_conf=format_conf(rules.loadgen_name, scenario.name, user),
         audit_config=format_conf("*", "*", audit) if audit else None,  # it reads only * keys
         expected=expected,

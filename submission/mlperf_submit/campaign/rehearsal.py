@@ -13,7 +13,8 @@ from mlperf_submit.workloads import WORKLOADS
 EXPECTED_CODES = frozenset(
     {
         "TREE009",  # it is marked as a rehearsal
-        *("PERF001", "PERF003", "PERF005", "PERF006"),  # too few queries to be VALID or to judge
+        *("PERF001", "PERF003", "PERF005", "PERF006", "PERF010"),  # too few queries to judge by
+        "AUD004",  # nor to log as many responses as the audit asks
         *("ACC001", "ACC004"),  # the targets hold only for the whole data set
         *("SYS001", "SYS004"),  # fields still to declare, which the reasons list
     }

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mlperf_check import figures, layout
-from mlperf_check.logs.accuracy import parse_scores
+from mlperf_check.logs.scores import parse_scores
 from mlperf_submit.audit import AUDITS
 from mlperf_submit.campaign.inputs import Inputs, require_context
 from mlperf_submit.campaign.plan import plan_scenario
@@ -116,7 +116,9 @@ class BenchmarkRunner:
             references = [sample.reference for sample in inputs.samples]
             log = finished.folder / layout.ACCURACY_LOG
             text = score_log(log, references, inputs.checkpoint.decode, inputs.scorer)
-        measured = figures.accuracy(parse_scores(text), inputs.config.rules, system.division)
+        rules, scenario = inputs.config.rules, finished.run.scenario
+        scores = parse_scores(text, rules.targets(scenario))
+        measured = figures.accuracy(scores, rules, scenario, judged=system.division != "open")
         if (missed := [str(f) for f in measured if not f.met]) and not system.is_rehearsal:
             message = f"{finished.run.name} misses its target: {'; '.join(missed)}."
             raise RunFailed(message, _how_to_retry(finished.folder))

@@ -4,8 +4,7 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from mlperf_check.engine import check
-from mlperf_check.findings import Finding, Report
+from mlperf_check import Finding, Report, check
 from mlperf_submit.campaign import rehearsal
 from mlperf_submit.campaign.gaps import as_one_error, find_gaps
 from mlperf_submit.campaign.inputs import Inputs, load_inputs
@@ -21,6 +20,7 @@ from mlperf_submit.probe.description import Hardware, describe, probe_hardware
 from mlperf_submit.probe.devices import choose_devices
 from mlperf_submit.progress import Progress
 from mlperf_submit.runs import Devices
+from mlperf_submit.workloads import WORKLOADS
 
 
 @dataclass(frozen=True)
@@ -32,12 +32,18 @@ class Outcome:
 
 
 def submit(system: System, workdir: Path, progress: Progress) -> Outcome:
+    for name in (
+        benchmark.name for benchmark in system.benchmarks if benchmark.name not in WORKLOADS
+    ):
+        fix = f"Use one of: {', '.join(WORKLOADS)}."
+        raise system.document.error(("benchmarks", name), f"{name} cannot be run yet.", fix)
     with open_store(workdir) as store:
         if system.mode is Mode.SIMULATION:
             system = rehearsal.with_stand_ins(system, store.scratch("stand-ins"))
 
         with progress.step("Checking the data, the model and the system"):
-            launch.require_seeds(system.round)
+            if not system.is_rehearsal:
+                launch.require_seeds(system.round)
             devices, hardware = _survey(system)
             benchmarks = [load_inputs(system, benchmark) for benchmark in system.benchmarks]
             gaps = list(find_gaps(system, hardware, benchmarks))
@@ -91,7 +97,7 @@ def _package(contents: Contents, store: Store, tarball: Path) -> Outcome:
     shutil.rmtree(tree)
     assemble(contents, tree)
     write_archive(tree, draft)
-    report = check(draft, system.round)
+    report = check(draft, round=system.round)
     expected = rehearsal.EXPECTED_CODES if system.is_rehearsal else frozenset()
     findings = [finding for finding in report.findings if finding.code not in expected]
     if any(finding.severity == "error" for finding in findings):

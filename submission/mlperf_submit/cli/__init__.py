@@ -1,5 +1,6 @@
 """The `mlperf-submit` command. This is the one place where errors become exit codes."""
 
+import gc
 import os
 import signal
 import sys
@@ -8,6 +9,7 @@ from types import FrameType
 import click
 
 from mlperf_submit.cli.check import check
+from mlperf_submit.cli.explain import explain
 from mlperf_submit.cli.submit import submit
 from mlperf_submit.errors import BadInput, Error, NotReady, RunFailed
 
@@ -22,13 +24,16 @@ class _Stopped(BaseException):
         self.signal = signal.Signals(number)
 
 
-@click.group(commands=[check, submit], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    commands=[check, explain, submit], context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(package_name="mlperf-submit")
 def cli() -> None:
     """From one YAML file to a checked MLPerf Inference submission."""
 
 
 def main() -> None:
+    gc.freeze()  # the collector would walk the imported modules again and again, and at exit
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
             signal.signal(number, _stop)
@@ -42,7 +47,7 @@ def main() -> None:
             raise
         error = _explained(caught)
         click.echo(f"error: {error}\nfix: {error.fix}", err=True)
-        sys.exit(_EXIT_CODES[type(error)])
+        sys.exit(next(code for kind, code in _EXIT_CODES.items() if isinstance(error, kind)))
 
 
 def _stop(number: int, frame: FrameType | None) -> None:

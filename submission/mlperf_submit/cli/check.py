@@ -1,32 +1,131 @@
 """`mlperf-submit check`"""
 
 import json
+import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import click
 
-from mlperf_check import engine, render
-from mlperf_check.rounds import load_round
+import mlperf_check
+from mlperf_check.render import machine, summary, text
 from mlperf_submit.cli import options
+
+# The flags of MLCommons' checker, so that a script can call either. These waive rules:
+_WAIVERS = {
+    "--submission-exceptions": ("PERF017",),
+    "--skip-power-check": tuple(f"POW00{number}" for number in range(2, 9)),
+    "--skip-dataset-size-check": ("ACC004", "END008"),
+    "--skip-extra-accuracy-files-check": ("ACC007",),
+    "--skip-meaningful-fields-emptiness-check": ("SYS001", "SYS004"),
+    "--skip-empty-files-check": ("TREE005",),
+    "--skip-extra-files-in-root-check": ("TREE010",),
+    "--skip-all-systems-have-results-check": ("TREE013",),
+    "--skip-calibration-check": ("USE003",),
+    "--skip-check-power-measure-files": ("POW011",),
+}
+# These do nothing there either, or nothing that a reader of the tree can do.
+_IDLE_FLAGS = ("--skip_compliance", "--debug", "--private-ids")
+_IDLE_OPTIONS = ("--scenarios-to-skip", "--extra-model-benchmark-map")
+
+
+def _official_flags(command: Callable[..., None]) -> Callable[..., None]:
+    for flag in _WAIVERS:
+        command = click.option(flag, is_flag=True, hidden=True)(command)
+    for flag in (*_IDLE_FLAGS, *_IDLE_OPTIONS):
+        idle = click.option(flag, is_flag=flag in _IDLE_FLAGS, hidden=True, expose_value=False)
+        command = idle(command)
+    return command
 
 
 @click.command()
-@click.argument("path", type=click.Path(path_type=Path))
-@click.option("--round", "round_name", help="The round. By default, the one whose seeds were used.")
-@click.option("--submitter", help="Check only this submitter.")
+@click.argument("path", required=False)
+@click.option(
+    "--input", "official_path", metavar="PATH", help="PATH, as the official checker takes it."
+)
+@click.option(
+    "--round",
+    "--version",
+    "round_name",
+    metavar="ROUND",
+    help="A round's name or file. By default it is recognised.",
+)
+@click.option("--submitter", metavar="NAME", help="Check only this submitter.")
 @click.option("--strict", is_flag=True, help="Fail on warnings too.")
-@options.output_format
+@click.option(
+    "--select", multiple=True, metavar="CODES", help="Only these rules, such as PERF,ACC001."
+)
+@click.option("--ignore", multiple=True, metavar="CODES", help="Not these rules.")
+@click.option(
+    "--csv",
+    "csv_file",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Write the valid results in the official columns.",
+)
+@click.option("--verbose", "-v", is_flag=True, help="Show every figure and every finding.")
+@options.output_format("sarif", "github")
+@_official_flags
 def check(
-    path: Path, round_name: str | None, submitter: str | None, strict: bool, output_format: str
+    path: str | None,
+    official_path: str | None,
+    round_name: str | None,
+    submitter: str | None,
+    strict: bool,
+    select: tuple[str, ...],
+    ignore: tuple[str, ...],
+    csv_file: Path | None,
+    verbose: bool,
+    output_format: str,
+    **waivers: bool,
 ) -> None:
     """Check a submission tree, a submitter's folder or a tarball.
+
+    It also takes the flags of MLCommons' checker.
 
     \b
     Example:
       mlperf-submit check Acme-1xL40S-v6.1.tar.gz
     """
-    report = engine.check(path, load_round(round_name) if round_name else None, submitter)
-    as_json = output_format == "json"
-    click.echo(json.dumps(render.as_json(report), indent=2) if as_json else render.as_text(report))
-    sys.exit(1 if report.errors or (strict and report.findings) else 0)
+    if (path is None) == (official_path is None):
+        raise click.UsageError("Give PATH or --input, and not both.")
+    given = path or official_path or "."
+    waived = (codes for flag, codes in _WAIVERS.items() if waivers[flag[2:].replace("-", "_")])
+    ignore += tuple(code for codes in waived for code in codes)
+    report = mlperf_check.check(
+        given, round=round_name, submitter=submitter, select=select, ignore=ignore
+    )
+    failed = bool(report.errors or (strict and report.findings))
+
+    base = _root_of(given, report)
+    match output_format:
+        case "json":
+            click.echo(json.dumps(machine.as_json(report), indent=2))
+        case "sarif":
+            click.echo(json.dumps(machine.as_sarif(report, os.path.relpath(base)), indent=2))
+        case "github":
+            click.echo(machine.as_annotations(report, os.path.relpath(base)))
+        case _:
+            click.echo(text.as_text(report, verbose=verbose))
+    if csv_file:
+        csv_file.write_text(summary.as_csv(report, base), "utf-8", "backslashreplace", newline="")
+    if official_path:
+        _official_summary(report, failed)
+    sys.exit(failed)
+
+
+def _root_of(given: str, report: mlperf_check.Report) -> str:
+    """What to put before a path of the report, to have the file's path from here."""
+    if Path(given).is_file():
+        return "."
+    inside = not report.results or Path(given, report.results[0].path).exists()
+    return given if inside else os.path.normpath(f"{given}/../..")
+
+
+def _official_summary(report: mlperf_check.Report, failed: bool) -> None:
+    """The two lines that scripts look for in the official checker's log."""
+    valid = [result for result in report.results if result.valid]
+    power = sum(len(result.summary) > 1 for result in valid)
+    counts = f"Results={len(valid)}, NoResults={len(report.results) - len(valid)}"
+    click.echo(f"{counts}, Power Results={power}", err=True)
+    click.echo(f"SUMMARY: submission {'has errors' if failed else 'looks OK'}", err=True)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from mlperf_check import render
+from mlperf_check.render import machine, text
 from mlperf_submit.cli import options
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     type=click.Path(file_okay=False, path_type=Path),
     help="Where the runs and the tarball go.  [default: work/SYSTEM]",
 )
-@options.output_format
+@options.output_format()
 def submit(
     name: str, rehearse: bool, simulate: bool, workdir: Path | None, output_format: str
 ) -> None:
@@ -57,12 +57,12 @@ def _as_json(outcome: "Outcome") -> str:
         "rehearsal_reasons": outcome.contents.rehearsal_reasons,
         "tarball": outcome.tarball and str(outcome.tarball),
     }
-    return json.dumps(render.as_json(outcome.report) | ending, indent=2)
+    return json.dumps(machine.as_json(outcome.report) | ending, indent=2)
 
 
 def _as_text(outcome: "Outcome") -> str:
     contents = outcome.contents
-    parts = [render.results_table(outcome.report), render.findings_list(outcome.findings)]
+    parts = [text.figures_table(outcome.report), text.findings_list(outcome.findings)]
     if audits := [
         f"{result.scenario} {test}"
         for benchmark in contents.benchmarks

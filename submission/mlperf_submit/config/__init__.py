@@ -1,7 +1,7 @@
 """The system file: reading it, validating it, and the frozen types that it becomes."""
 
+from mlperf_check.text import read_text, read_utf8
 from mlperf_submit.config.load import find_system_file, load_system
-from mlperf_submit.config.text import read_text, read_utf8
 from mlperf_submit.config.types import (
     BenchmarkConfig,
     EngineConfig,

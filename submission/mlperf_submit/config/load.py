@@ -1,7 +1,6 @@
 """From a system file's name to a `System`."""
 
 import json
-import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -9,8 +8,9 @@ from typing import Any
 import msgspec
 
 from mlperf_check import schemas
-from mlperf_check.rounds import Round, load_round
-from mlperf_submit.config.document import Document, Keys, read_document
+from mlperf_check.document import Document, Keys, read_document
+from mlperf_check.rounds import Round, built_in_name, load_round, round_names
+from mlperf_check.rounds.types import Scenario
 from mlperf_submit.config.secrets import refuse_secrets
 from mlperf_submit.config.types import (
     BenchmarkConfig,
@@ -26,7 +26,7 @@ from mlperf_submit.resources import bundled
 
 SCHEMA = Path(__file__).with_name("system.schema.json")
 
-_SCENARIOS = ("Offline", "Server")
+_SCENARIOS: tuple[Scenario, ...] = ("Offline", "Server")
 _DEFAULT_REHEARSAL_SAMPLES = 64
 _SET_ELSEWHERE = ("submitter", "division", "status", "system_type")
 _ENGINE_KEYS = {  # those that only some kinds of engine take
@@ -34,7 +34,6 @@ _ENGINE_KEYS = {  # those that only some kinds of engine take
     "endpoint": {"gpus", "urls", "api_key_env", "started_with", "same_host"},
     "simulated": {"fault", "start_seconds"},
 }
-_PLACEHOLDER = re.compile(r"(todo|tbd|fixme)\b.*|\?*|\.\.\.|<.*>", re.IGNORECASE)
 
 
 def find_system_file(name: str) -> Path:
@@ -52,10 +51,11 @@ def find_system_file(name: str) -> Path:
 
 def load_system(path: Path, *, rehearse: bool = False, simulate: bool = False) -> System:
     document, data = read_document(path, json.loads(SCHEMA.read_bytes()))
-    try:
-        round_ = load_round(data["round"])
-    except BadInput as error:
-        raise document.error(("round",), error.message, error.fix) from None
+    round_file = None if built_in_name(data["round"]) else _locate(document, data["round"])
+    if round_file and not round_file.is_file():
+        message = f"Round {data['round']} is neither built in nor a file."
+        raise document.error(("round",), message, f"Use one of {', '.join(round_names())}.")
+    round_ = load_round(round_file or data["round"])
     engine = _engine(document, data["engine"])
     rehearsal, about = data.get("rehearsal", {}), data["system"]
     mode = Mode.REHEARSAL if rehearse or rehearsal.get("always") else Mode.FULL
@@ -65,6 +65,7 @@ def load_system(path: Path, *, rehearse: bool = False, simulate: bool = False) -
         document=document,
         mode=Mode.SIMULATION if simulate or engine.kind == "simulated" else mode,
         round=round_,
+        round_file=round_file,
         submitter=data["submitter"],
         division=data["division"],
         id=about["id"],
@@ -100,7 +101,7 @@ def _benchmark(
 ) -> BenchmarkConfig:
     keys, data, division = ("benchmarks", name), top["benchmarks"][name], top["division"]
     if name not in round_.benchmarks:
-        raise document.unknown(keys, name, round_.benchmarks, "a benchmark that can be run")
+        raise document.unknown(keys, name, round_.benchmarks, f"a benchmark of {round_.name}")
     rules = round_.benchmarks[name]
 
     def flags(at: Keys, holder: dict[str, Any]) -> dict[str, Any]:
@@ -122,7 +123,9 @@ def _benchmark(
             raise document.error(at, f"{canonical} is set twice.", "Keep one.")
         own = common | flags(at, scenario)
         scenarios[canonical] = ScenarioConfig(canonical, float(scenario["target_qps"]), own)
-    if division == "closed" and (missing := rules.missing_scenarios(set(scenarios))):
+    if division == "closed" and (
+        missing := rules.missing_scenarios(top["system"]["type"], set(scenarios))
+    ):
         message = f"The closed division also needs {' and '.join(missing)}."
         raise document.error((*keys, "scenarios"), message, "Add it, or use the open division.")
 
@@ -152,12 +155,14 @@ def _declared(
     for key in data:
         if key not in fields:
             raise document.unknown((*keys, key), key, fields, "a field that can be declared here")
-    return {key: value for key, value in data.items() if not _PLACEHOLDER.fullmatch(value)}
+    return {
+        key: value for key, value in data.items() if value and not schemas.is_placeholder(value)
+    }
 
 
 def _locate(document: Document, written: str) -> Path:
     """A relative path is tried beside the file, above its systems/ folder, and from here."""
-    folder = document.path.absolute().parent
+    folder = Path(document.path).absolute().parent
     project = folder.parent if folder.name == "systems" else folder
     tried = [base / Path(written).expanduser() for base in (folder, project, Path.cwd())]
     return next((path for path in tried if path.exists()), tried[1])

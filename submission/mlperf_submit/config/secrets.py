@@ -3,7 +3,7 @@
 import os
 import re
 
-from mlperf_submit.config.document import Document
+from mlperf_check.document import Document
 from mlperf_submit.config.types import EngineConfig
 from mlperf_submit.errors import BadInput
 

@@ -6,8 +6,9 @@ from enum import Enum
 from pathlib import Path
 from typing import Any
 
+from mlperf_check.document import Document
 from mlperf_check.rounds import Benchmark, Round
-from mlperf_submit.config.document import Document
+from mlperf_check.rounds.types import Scenario
 
 VllmSettings = Mapping[str, Any]  # flags of `vllm serve`, by their names without leading dashes
 
@@ -50,7 +51,7 @@ class Model:
 
 @dataclass(frozen=True)
 class ScenarioConfig:
-    name: str
+    name: Scenario
     target_qps: float
     vllm: VllmSettings  # the benchmark's flags, with the scenario's laid over them
 
@@ -72,6 +73,7 @@ class System:
     document: Document
     mode: Mode
     round: Round
+    round_file: Path | None
     submitter: str
     division: str
     id: str

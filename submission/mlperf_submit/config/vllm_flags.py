@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from mlperf_submit.config.document import Document, Keys
+from mlperf_check.document import Document, Keys
 
 _OURS = "Remove it: mlperf-submit starts the server on a free loopback port."
 _FORBIDDEN = {

@@ -13,6 +13,7 @@ STATUS = "status.json"
 class Job(msgspec.Struct, frozen=True):
     loadgen_name: str
     scenario: str
+    seeds: dict[str, int]
     accuracy: bool
     audit: bool
     prompts: str  # a file with one JSON list of token ids a line

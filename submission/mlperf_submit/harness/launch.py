@@ -28,7 +28,9 @@ RUN_AGAIN = "Mend the cause and run the same command again. Finished runs are ke
 
 
 def require_seeds(round_: Round) -> None:
-    if loadgen.built_in_seeds(list(round_.seeds)) != round_.seeds:
+    """Where a LoadGen release carries the round's seeds, a submission has to use such a one."""
+    seeds = round_.seeds.by_name()
+    if round_.loadgen_wheel and loadgen.built_in_seeds(list(seeds)) != seeds:
         raise NotReady(
             f"LoadGen {version('mlcommons-loadgen')} does not carry the seeds of {round_.name}.",
             f"Run: pip install mlcommons-loadgen=={round_.loadgen_wheel}",
@@ -53,6 +55,7 @@ def execute(
     job = Job(
         loadgen_name=run.loadgen_name,
         scenario=run.scenario,
+        seeds=dict(run.seeds),
         accuracy=run.kind == ACCURACY,
         audit=run.audit_config is not None,
         prompts=str(prompts),
@@ -86,14 +89,13 @@ def execute(
 
 def read_detail(folder: Path) -> DetailLog:
     path = folder / layout.DETAIL_LOG
-    return parse_detail(path.read_text(errors="replace"), path)
+    return parse_detail(path.read_bytes(), path)
 
 
 def verify(run: Run, log: DetailLog) -> None:
     """LoadGen ignores many wrong settings in silence, and calls runs with errors VALID."""
-    for error in log.errors:
-        message = f"LoadGen logged an error in {run.name}: {error.value}"
-        raise RunFailed(message, RUN_AGAIN, log.path, error.line)
+    for line, text in log.errors():
+        raise RunFailed(f"LoadGen logged an error in {run.name}: {text}", RUN_AGAIN, log.path, line)
     for key, planned in run.expected.items():
         found = log.get(key)
         # LoadGen logs a rate with six significant figures.
@@ -103,7 +105,7 @@ def verify(run: Run, log: DetailLog) -> None:
                 f"{run.name} ran with {key} = {found}, but the plan has {planned}.",
                 "Reinstall mlcommons-loadgen at the round's version and run again.",
                 log.path,
-                log.records[key].line if key in log.records else None,
+                log.line(key),
             )
 
 

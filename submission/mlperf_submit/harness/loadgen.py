@@ -34,6 +34,8 @@ def run_test(job: Job, folder: Path, sample_count: int, issue: Callable[[Query],
         str(folder / USER_CONF), job.loadgen_name, job.scenario, _USER_CONF
     ):
         raise RuntimeError(f"LoadGen cannot read {USER_CONF} (code {code})")
+    for name, seed in job.seeds.items():  # for a round that is newer than the wheel
+        setattr(settings, name, seed)
     settings.scenario = getattr(lg.TestScenario, job.scenario)
     settings.mode = lg.TestMode.AccuracyOnly if job.accuracy else lg.TestMode.PerformanceOnly
     logs = lg.LogSettings()

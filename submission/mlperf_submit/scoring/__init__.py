@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Protocol
 
-from mlperf_check.logs.accuracy import read_responses
+from mlperf_check.logs.responses import read_responses
 from mlperf_submit.errors import RunFailed
 from mlperf_submit.scoring import rouge
 
@@ -27,8 +27,8 @@ def score_log(
     """As in the official scripts, a sample's first response is the one that counts."""
     predictions: dict[int, str] = {}
     for response in read_responses(log):
-        if response.index not in predictions:
-            predictions[response.index] = decode(response.token_ids())
+        if response.qsl_idx not in predictions:
+            predictions[response.qsl_idx] = decode(response.token_ids())
     if predictions.keys() != set(range(len(references))):
         message = f"It answers {len(predictions)} samples, not the data's {len(references)}."
         raise RunFailed(message, "Delete that run's folder, and run again.", log)

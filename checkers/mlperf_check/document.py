@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from jsonschema import Draft202012Validator, ValidationError
+from jsonschema import Draft202012Validator, ValidationError, validators
 
-from mlperf_submit.config.text import read_text
-from mlperf_submit.errors import BadInput
+from mlperf_check.errors import BadInput
+from mlperf_check.text import read_text
 
 Keys = tuple[str | int, ...]
 Schema = dict[str, Any]
@@ -25,7 +25,7 @@ MAX_VALUES = 10_000  # counted with aliases expanded
 MAX_DEPTH = 32
 
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
-_INTEGER = re.compile(r"[-+]?\d{1,18}")
+_INTEGER = re.compile(r"[-+]?\d{1,20}")
 _NUMBER = re.compile(r"[-+]?(\d{1,18}\.?\d*|\.\d+)([eE][-+]?\d{1,2})?")
 _KINDS = {
     "array": "a list",
@@ -35,11 +35,16 @@ _KINDS = {
     "object": "a mapping of keys to values",
     "string": "text",
 }
+# To JSON Schema, 2.0e18 is an integer. Here it is a number that may have been rounded.
+_Validator = validators.extend(  # type: ignore[no-untyped-call]
+    Draft202012Validator,
+    type_checker=Draft202012Validator.TYPE_CHECKER.redefine("integer", lambda _, v: type(v) is int),
+)
 
 
 @dataclass(frozen=True)
 class Document:
-    path: Path
+    path: Path | str
     text: str
     lines: dict[Keys, int] = field(default_factory=dict)
 
@@ -57,9 +62,13 @@ class Document:
 
 
 def read_document(path: Path, schema: Schema) -> tuple[Document, dict[str, Any]]:
-    document = Document(path, read_text(path, MAX_MIB))
+    return parse_document(read_text(path, MAX_MIB), path, schema)
+
+
+def parse_document(text: str, path: Path | str, schema: Schema) -> tuple[Document, dict[str, Any]]:
+    document = Document(path, text)
     data = _Reader(document, schema).value(_compose(document), schema, ())
-    errors = Draft202012Validator(schema).iter_errors(data)
+    errors = _Validator(schema).iter_errors(data)
     # A misspelt key also makes the right one missing. The misspelling is the cause.
     if error := min(errors, key=lambda e: e.validator != "additionalProperties", default=None):
         raise _explain(document, error)
@@ -90,7 +99,7 @@ def _compose(document: Document) -> yaml.Node:
     except RecursionError:
         raise document.error((), "The file nests too deeply.", "Check the path.") from None
     if not nodes:
-        raise document.error((), "The file is empty.", "Start from systems/demo.yaml.")
+        raise document.error((), "The file is empty.", "Check the path.")
     if len(nodes) > 1:
         line = nodes[1].start_mark.line + 1
         raise BadInput("A second document starts here.", "Keep one a file.", document.path, line)
@@ -182,11 +191,9 @@ def _scalar(node: yaml.ScalarNode, schema: Schema) -> Any:
         if _INTEGER.fullmatch(text):
             return int(text)
         if _NUMBER.fullmatch(text):
-            return (
-                int(number)
-                if (number := float(text)).is_integer() and "integer" in kinds
-                else number
-            )
+            number = float(text)
+            exact = number.is_integer() and abs(number) < 2**53  # a seed would lose its last digits
+            return int(number) if exact and "integer" in kinds else number
     return text
 
 

@@ -1,0 +1,172 @@
+"""All reading of a tree. It never writes, and never follows a link out of the tree."""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Any, BinaryIO
+
+from mlperf_check.errors import BadInput, Empty, Missing
+from mlperf_check.text import as_utf8, with_plain_newlines
+
+MAX_LOG_MIB = 512
+MAX_TEXT_MIB = 16
+
+_RESULT_DEPTH = 5  # the slashes in closed/Acme/results/system/benchmark/scenario
+_CONFLICT = re.compile(r"^<{7} ", re.MULTILINE)
+_REPLACE = "Replace it with the real file."
+
+
+@dataclass(slots=True)
+class Folder:
+    folders: list[str] = field(default_factory=list)
+    files: dict[str, int] = field(default_factory=dict)  # sizes by name
+    links: dict[str, bool] = field(default_factory=dict)  # whether each leads into the tree
+    error: str | None = None
+
+
+class Files:
+    def __init__(self, root: str) -> None:
+        self._root = os.path.realpath(root)
+        self._folders: dict[str, Folder | None] = {}
+        # Files that we can read and MLCommons' tools cannot, with the reason.
+        self.oddities: dict[str, str] = {}
+        self.found_lacking: set[str] = set()  # folders in which something required is missing
+
+    def folder(self, path: str) -> Folder | None:
+        try:
+            return self._folders[path]
+        except KeyError:
+            parent, _, name = path.rpartition("/")
+            listed = not path or name in self.folders(parent)
+            return self._folders.setdefault(path, self._list(path) if listed else None)
+
+    def folders(self, path: str) -> list[str]:
+        return found.folders if (found := self.folder(path)) else []
+
+    def names(self, path: str) -> dict[str, int]:
+        """The files in a folder, with their sizes."""
+        return found.files if (found := self.folder(path)) else {}
+
+    def size(self, path: str) -> int | None:
+        parent, _, name = path.rpartition("/")
+        return self.names(parent).get(name)
+
+    def has(self, path: str) -> bool:
+        return self.size(path) is not None
+
+    def walk(self, top: str) -> Iterator[tuple[str, Folder]]:
+        """Every folder from `top` down, but not through links, nor inside hidden folders."""
+        waiting = [top]
+        while waiting:
+            if found := self.folder(path := waiting.pop()):
+                yield path, found
+                inner = (n for n in reversed(found.folders) if n not in found.links and n[0] != ".")
+                waiting += (f"{path}/{name}" for name in inner)
+
+    def require(self, path: str) -> int:
+        """The size of a file that must be there. Where its folder is missing, that is the cause."""
+        if (size := self.size(path)) is not None:
+            return size
+        what = "file"
+        while path.count("/") > _RESULT_DEPTH and not self.folder(
+            parent := path.rpartition("/")[0]
+        ):
+            path, what = parent, "folder"
+        parent, _, name = path.rpartition("/")
+        self.found_lacking.add(parent)
+        near = [
+            n for n in (*self.names(parent), *self.folders(parent)) if n.lower() == name.lower()
+        ]
+        fix = f"Check {near[0]}, which is there: case and kind matter." if near else "Add it."
+        raise Missing(f"This {what} is missing.", fix, path)
+
+    @contextmanager
+    def open(self, path: str, buffer_bytes: int = 64 * 1024) -> Iterator[BinaryIO]:
+        if not self.require(path):
+            raise Empty("This file is empty.", _REPLACE, path)
+        try:
+            with open(f"{self._root}/{path}", "rb", buffer_bytes) as file:  # noqa: PTH123
+                yield file
+        except OSError as error:
+            fix = "Check its permissions."
+            raise BadInput(f"This file cannot be read: {error.strerror}.", fix, path) from None
+
+    def raw(self, path: str, limit_mib: int = MAX_LOG_MIB) -> bytes:
+        if self.require(path) > limit_mib << 20:
+            raise BadInput(f"This file is over the limit of {limit_mib} MiB.", _REPLACE, path)
+        with self.open(path, buffer_bytes=0) as file:
+            return file.read()
+
+    def utf8(self, path: str, limit_mib: int = MAX_LOG_MIB, *, parsed: bool = True) -> bytes:
+        """`parsed` says that the official tools read this file too, and only as plain UTF-8."""
+        content, encoding = as_utf8(self.raw(path, limit_mib), path)
+        if encoding and parsed:
+            marked = encoding == "utf-8-sig"
+            self.oddities[path] = "has a byte order mark" if marked else f"is in {encoding.upper()}"
+        return content
+
+    def text(self, path: str, *, parsed: bool = True) -> str:
+        content = self.utf8(path, MAX_TEXT_MIB, parsed=parsed)
+        if b"\0" in content[:64]:
+            raise BadInput("This is a binary file, not text.", _REPLACE, path)
+        try:
+            text = with_plain_newlines(content.decode())
+        except UnicodeDecodeError:
+            text = with_plain_newlines(content.decode("cp1252", errors="replace"))
+            if parsed:
+                self.oddities[path] = "is not in UTF-8, and was read as Windows-1252"
+        if "\n>>>>>>> " in text and (conflict := _CONFLICT.search(text)):
+            line = text.count("\n", 0, conflict.start()) + 1
+            raise BadInput("A merge conflict starts here.", "Resolve it.", path, line)
+        return text
+
+    def json(self, path: str) -> tuple[dict[str, Any], str]:
+        """A file's JSON object, and its text."""
+        text, fix = self.text(path), "Make it one JSON object, with no comments or trailing commas."
+        try:
+            value = json.loads(text)
+        except json.JSONDecodeError as error:
+            raise BadInput(f"This is not JSON: {error.msg}.", fix, path, error.lineno) from None
+        except (ValueError, RecursionError):
+            raise BadInput("It nests too deeply, or holds a huge number.", fix, path) from None
+        if not isinstance(value, dict):
+            raise BadInput("This is not a JSON object.", fix, path)
+        if _depth(value) > 32:
+            raise BadInput("It nests too deeply, or holds a huge number.", fix, path)
+        return value, text
+
+    def _list(self, path: str) -> Folder:
+        folder = Folder()
+        try:
+            with os.scandir(f"{self._root}/{path}") as found:
+                entries = sorted(found, key=lambda entry: entry.name)
+        except OSError as error:
+            return Folder(error=error.strerror)
+        for entry in entries:
+            if entry.is_symlink():
+                folder.links[entry.name] = self._leads_inside(entry.path)
+                if not folder.links[entry.name]:
+                    continue
+            with suppress(OSError):
+                if entry.is_dir():
+                    folder.folders.append(entry.name)
+                elif entry.is_file():
+                    folder.files[entry.name] = entry.stat().st_size
+        return folder
+
+    def _leads_inside(self, link: str) -> bool:
+        try:
+            return os.path.realpath(link, strict=True).startswith(os.path.join(self._root, ""))  # noqa: PTH118
+        except (OSError, RecursionError):
+            return False
+
+
+def _depth(value: Any) -> int:
+    depth, level = 0, [value]
+    while level := [item for item in level if isinstance(item, dict | list)]:
+        level = [v for item in level for v in (item.values() if isinstance(item, dict) else item)]
+        depth += 1
+    return depth

@@ -1,0 +1,1 @@
+"""A report, or the rules themselves, in each form that people and programs read."""

@@ -1,0 +1,202 @@
+"""Rules on how LoadGen was set up."""
+
+import math
+import re
+from collections.abc import Iterator
+
+from mlperf_check import layout
+from mlperf_check.errors import BadInput
+from mlperf_check.figures import MULTISTREAM_SAMPLES, NS_PER_MS
+from mlperf_check.findings import Severity
+from mlperf_check.logs.conf import parse_conf
+from mlperf_check.logs.detail import DetailLog
+from mlperf_check.rules.performance import UNCOMMITTED, usable_log
+from mlperf_check.rules.registry import Problem, loadgen_rule, run_rule
+from mlperf_check.subjects import Result, Run
+from mlperf_check.text import as_utf8
+
+_SCENARIOS = "Inference Rules 3"
+_LOADGEN = "Inference Rules 5.1"
+
+
+def _at_least(log: DetailLog, key: str, least: float) -> Iterator[Problem]:
+    if (value := log.number(key)) < least:
+        yield Problem(f"{key} is {value} and must be at least {least}.", log.path, log.line(key))
+
+
+@run_rule("PERF004", _LOADGEN, "Run again with the round's LoadGen.", official=True)
+def seeds(run: Run) -> Iterator[Problem]:
+    """The run used the round's three seeds."""
+    log, round_ = run.log, run.result.round
+    for name, seed in round_.seeds.by_name().items():
+        if (found := log[f"effective_{name}"]) != seed:
+            message = f"{name} is {found}, and {round_.name}'s is {seed}."
+            fix = round_.loadgen_wheel and f"Run again with LoadGen {round_.loadgen_wheel}."
+            yield Problem(message, log.path, log.line(f"effective_{name}"), fix)
+            return
+
+
+@run_rule("PERF005", _SCENARIOS, "Run again without overriding min_duration.", official=True)
+def duration(run: Run) -> Iterator[Problem]:
+    """The run was set to last at least 10 minutes."""
+    if run.result.benchmark.has_min_duration:
+        yield from _at_least(run.log, "effective_min_duration_ms", run.result.round.min_duration_ms)
+
+
+@run_rule("PERF006", "Inference Rules 4.1.1", "Run again with more samples.", official=True)
+def sample_count(run: Run) -> Iterator[Problem]:
+    """The run drew on enough samples, and a closed Offline run issued enough."""
+    log, benchmark, key = run.log, run.result.benchmark, "effective_performance_sample_count"
+    problems = list(_at_least(log, key, benchmark.samples))
+    if run.logged == "Offline":
+        problems += _at_least(log, "effective_min_query_count", 1)
+        if not run.result.is_open:
+            least = benchmark.offline_samples or benchmark.samples
+            problems += _at_least(log, "effective_samples_per_query", least)
+    yield from problems[:1]
+    if not problems and not run.audit and log[key] < (asked := benchmark.policy.samples):
+        message = (
+            f"{key} is {log[key]}. MLCommons' checker takes that; the Inference Rules give {asked}."
+        )
+        yield Problem(message, log.path, log.line(key), severity="warning", official=False)
+
+
+@run_rule(
+    "PERF008", "compliance/README.md", "Remove audit.config and run again.", severity="warning"
+)
+def no_audit_settings(run: Run) -> Iterator[Problem]:
+    """No audit.config was in force during the scored run.
+
+    LoadGen applies one that it finds in its working directory. Such results have been published.
+    """
+    keys = ("effective_accuracy_log_sampling_target", "effective_performance_issue_same")
+    for key in () if run.audit else filter(run.log.get, keys):
+        message = f"{key} is {run.log[key]}, as only an audit test sets it."
+        yield Problem(message, run.log.path, run.log.line(key))
+        return
+
+
+@run_rule(
+    "PERF012",
+    "Inference Rules 4.1.1",
+    "Run again without overriding target_latency.",
+    official=True,
+)
+def latency_bound(run: Run) -> Iterator[Problem]:
+    """LoadGen held the run to a latency bound within the scenario's limit."""
+    benchmark, key = run.result.benchmark, "effective_target_latency_ns"
+    scenario = run.logged if run.is_inferred else run.result.scenario
+    limits: tuple[tuple[float | None, Severity, str], ...] = (
+        (benchmark.latency_ms.get(run.logged), "error", ""),
+        (benchmark.latency_ms.get(scenario), "warning" if run.result.is_open else "error", ""),
+        (benchmark.policy.latency_ms.get(scenario), "warning", " in the Inference Rules alone"),
+    )
+    for index, (limit, severity, where) in enumerate(limits):
+        if limit and (bound := run.log.number(key) / NS_PER_MS) > limit:
+            message = f"The bound is {bound:g} ms, and the limit{where} is {limit:g} ms."
+            yield Problem(message, run.log.path, run.log.line(key), None, severity, not index)
+            return
+
+
+@run_rule("PERF013", _SCENARIOS, "Run again without overriding it in user.conf.")
+def fixed_settings(run: Run) -> Iterator[Problem]:
+    """The settings that mlperf.conf fixes are left alone (not in the open division).
+
+    They are the latency percentile, MultiStream's 8 samples, GPT-J's 69 tokens a sample, and the
+    token latency bounds. A loose token bound is a warning, since the latencies are judged anyway.
+    """
+    log, benchmark = run.log, run.result.benchmark
+    if run.audit or run.result.is_open:
+        return
+    fixed: dict[str, float] = {}
+    if run.logged != "Offline":
+        percentile = benchmark.single_stream_percentile if run.logged == "SingleStream" else 99
+        fixed["effective_target_latency_percentile"] = percentile / 100
+    if run.logged == "MultiStream":
+        fixed["effective_samples_per_query"] = MULTISTREAM_SAMPLES
+    if benchmark.inferred_tokens and "requested_token_latency_scaling_factor" in log:
+        fixed["requested_token_latency_scaling_factor"] = benchmark.inferred_tokens
+    for key, wanted in fixed.items():
+        if not math.isclose(log.number(key), wanted, rel_tol=1e-6):
+            yield Problem(f"{key} is {log[key]} and must be {wanted:g}.", log.path, log.line(key))
+    if limits := benchmark.token_limits.get(run.result.scenario):
+        for name, limit in (("ttft", limits.ttft_ms), ("tpot", limits.tpot_ms)):
+            key = f"requested_server_{name}_latency"
+            if key in log and (bound := log.number(key) / NS_PER_MS) > limit:
+                message = f"LoadGen's {name} bound is {bound:g} ms, and the limit is {limit:g} ms."
+                yield Problem(message, log.path, log.line(key), severity="warning")
+                return
+
+
+@run_rule("PERF014", "loadgen/mlperf.conf", "Give LoadGen the benchmark's own model name.")
+def equal_issue(run: Run) -> Iterator[Problem]:
+    """Benchmarks with uneven samples ran in equal issue mode (not in the open division).
+
+    The checkers of v5.0 and v5.1 enforced this. Later it is a warning: such a result was accepted.
+    """
+    key, result = "effective_sample_concatenate_permutation", run.result
+    if result.benchmark.equal_issue and not (run.audit or result.is_open or run.log.get(key)):
+        yield Problem(
+            "Equal issue mode was off.",
+            run.log.path,
+            run.log.line(key),
+            severity="error" if result.dir.submitter.split else "warning",
+        )
+
+
+@loadgen_rule("PERF015", _LOADGEN, "Use a release of LoadGen for this round.", severity="warning")
+def approved_loadgen(result: Result) -> Iterator[Problem]:
+    """LoadGen is a known revision, no older than the round's seeds."""
+    if log := usable_log(result.scored):
+        date, since = str(log.get("loadgen_git_commit_date")), result.round.loadgen_since
+        version, line = log.get("loadgen_version"), log.line("loadgen_version")
+        if not re.match(r"\d{4}-\d\d-\d\d", date):
+            yield Problem(f"LoadGen {version} does not name its commit.", log.path, line)
+        elif since and date < since:
+            message = f"LoadGen {version} is from {date[:10]}, before the seeds of {since}."
+            yield Problem(message, log.path, line)
+
+
+@loadgen_rule("PERF017", _LOADGEN, "Build LoadGen from a clean checkout, or use its wheel.")
+def unmodified_loadgen(result: Result) -> Iterator[Problem]:
+    """LoadGen was built without changes. --submission-exceptions waives this."""
+    for log in filter(None, (result.accuracy, usable_log(result.scored))):
+        for line, text in log.errors():
+            if UNCOMMITTED in text:
+                message = "LoadGen was built with uncommitted changes."
+                yield Problem(message, log.path, line, official=log is result.accuracy)
+                return
+
+
+@loadgen_rule(
+    "PERF009",
+    "Submission Rules 5.6.3",
+    "Submit the user.conf that LoadGen read.",
+    severity="warning",
+)
+def user_conf_as_run(result: Result) -> Iterator[Problem]:
+    """user.conf is a file that LoadGen can read, and sets the rate that the run used.
+
+    LoadGen needs plain text with a space on each side of the equals sign, and ignores other lines.
+    """
+    path = f"{result.dir.config}/{layout.USER_CONF}"
+    try:
+        conf = parse_conf(result.files.text(path, parsed=False))
+    except BadInput:  # TREE005 or TREE006
+        return
+    if as_utf8(result.files.raw(path), path)[1]:
+        fix = "Save it as UTF-8 without a byte order mark."
+        yield Problem("LoadGen would misread this file's encoding.", path, fix=fix)
+    if conf.unusable:
+        fix = "Write it as: model.scenario.key = number"
+        yield Problem("LoadGen would ignore or refuse this line.", path, conf.unusable[0], fix)
+
+    log, name = usable_log(result.scored), result.benchmark.loadgen_name
+    if log and (scenario := result.scored.logged) in ("Offline", "Server"):
+        models = [f"{name}-interactive"] * (result.scenario == "Interactive") + [name]
+        settings = list(filter(None, (conf.lookup(m, scenario, "target_qps") for m in models)))
+        ran = log.number("effective_target_qps")
+        # LoadGen logs six significant figures.
+        if settings and not any(math.isclose(s.value, ran, rel_tol=1e-5) for s in settings):
+            message = f"target_qps is {settings[0].value:g} here, but the run used {ran:g}."
+            yield Problem(message, path, settings[0].line)

@@ -1,0 +1,181 @@
+"""Rules on which results a tree holds, and what each needs beside its logs."""
+
+from collections.abc import Iterator
+from difflib import get_close_matches
+
+from mlperf_check import layout
+from mlperf_check.errors import BadInput
+from mlperf_check.files import Files
+from mlperf_check.rounds.types import SCENARIOS
+from mlperf_check.rules.registry import Problem, place_rule, result_rule, root_rule, submitter_rule
+from mlperf_check.subjects import Place, Result, Root, Submitter
+
+_LAYOUT = "Submission Rules 5.6.3"
+_SUITES = "Inference Rules 4.1.1"
+
+
+def misnamed_divisions(files: Files) -> list[str]:
+    others = (name for name in files.folders("") if name not in (*layout.DIVISIONS, "__MACOSX"))
+    return [
+        n for n in others if any("results" in files.folders(f"{n}/{s}") for s in files.folders(n))
+    ]
+
+
+@root_rule(
+    "TREE001", _LAYOUT, "Name the folder that holds closed/ or open/, and check --submitter."
+)
+def has_results(root: Root) -> Iterator[Problem]:
+    """The tree holds results, and none lie in a folder that is not a division.
+
+    MLCommons' checker says that a tree without results looks OK.
+    """
+    files, misnamed = root.files, misnamed_divisions(root.files)
+    for name in misnamed:
+        yield Problem(
+            "This folder holds results, which do not count, since it is not a division.",
+            name,
+            fix=f"Rename it to one of: {', '.join(layout.DIVISIONS)}.",
+            severity="warning" if root.has_results else "error",
+        )
+    if not root.has_results and not misnamed:
+        found = [f"{d}/{name}" for d in layout.DIVISIONS for name in files.folders(d)]
+        listed = ", ".join((found or files.folders(""))[:20]) or "none"
+        yield Problem(f"There are no results. Folders found: {listed}.", ".")
+
+
+@submitter_rule("TREE002", _LAYOUT, "Add its results, or remove the folder.", official=True)
+def has_results_folder(submitter: Submitter) -> Iterator[Problem]:
+    """Each submitter's folder has a results folder."""
+    if not submitter.files.folder(submitter.dir.results):
+        yield Problem("This submitter has no results folder.", submitter.dir.path)
+
+
+@place_rule("TREE003", _SUITES, "Use the benchmark's official name.", official=True, gate=True)
+def known_benchmark(place: Place) -> Iterator[Problem]:
+    """A benchmark's folder names one that the round offers for this type of system.
+
+    The open division can use any name that its model_mapping.json maps to an official one.
+    """
+    path, written, known = place.dir.benchmark_path, place.dir.benchmark, place.round.benchmarks
+    if not (name := place.benchmark_name()):
+        near = get_close_matches(written.lower(), known, n=1, cutoff=0.5)
+        fix = f"Did you mean {near[0]}?" if near else f"Use one of: {', '.join(known)}."
+        if place.is_open:
+            fix = f"Map it to an official name in {place.dir.submitter.model_mapping}. {fix}"
+        yield Problem(f"{written} is not a benchmark of {place.round.name}.", path, fix=fix)
+    elif not place.is_open and (kind := place.system.type) and kind not in known[name].scenarios:
+        fix = f"Correct system_type. It is offered for: {'; '.join(known[name].scenarios)}."
+        yield Problem(f"{name} is not offered for a system of type {kind}.", path, fix=fix)
+
+
+@place_rule("TREE004", _SUITES, "Run the missing scenario too.", official=True)
+def scenarios(place: Place) -> Iterator[Problem]:
+    """A benchmark has the scenarios that it needs, and only those that it offers.
+
+    The open division needs none in particular. A folder is named as the rules spell the scenario,
+    or in lower case.
+    """
+    name, kind, path = place.benchmark_name(), place.system.type, place.dir.benchmark_path
+    benchmark = place.round.benchmarks[str(name)]
+    offered = benchmark.offered(kind) if kind and not place.is_open else set(SCENARIOS)
+    folders = [place.dir.scenario] if place.is_open else place.files.folders(path)
+    present = {folder: place.scenario_of(folder) for folder in folders}
+    strays = [folder for folder, scenario in present.items() if scenario not in offered]
+    for folder in strays:
+        fix = f"Rename or remove it. Offered here: {', '.join(sorted(offered))}."
+        yield Problem(f"{folder} is not a scenario of {name}.", f"{path}/{folder}", fix=fix)
+    if kind and not place.is_open and all(present.values()):
+        if missing := benchmark.missing_scenarios(kind, set(map(str, present.values()))):
+            yield Problem(f"There is no result for {', nor for '.join(missing)}.", path)
+        elif missing := [s for s in benchmark.policy.scenarios if s not in present.values()]:
+            message = f"The Inference Rules ask for {missing[0]}. MLCommons' checker does not."
+            yield Problem(message, path, severity="warning", official=False)
+
+
+def config_files(result: Result) -> list[str]:
+    names = (layout.README,) if result.is_endpoints else (layout.README, layout.USER_CONF)
+    return [f"{result.dir.config}/{name}" for name in names]
+
+
+@result_rule("TREE005", _LAYOUT, "Replace it with the real file.", official=True)
+def config_not_empty(result: Result) -> Iterator[Problem]:
+    """A result's README and user.conf are not empty."""
+    for path in config_files(result):
+        if result.files.size(path) == 0:
+            yield Problem("This file is empty.", path)
+
+
+@result_rule("TREE006", _LAYOUT, "Add it.", official=True)
+def config_readable(result: Result) -> Iterator[Problem]:
+    """A result has a README and, with LoadGen, a user.conf, and both are text."""
+    for path in config_files(result):
+        if result.files.require(path):
+            try:
+                result.files.text(path, parsed=False)
+            except BadInput as bad:
+                yield Problem(bad.message, path, bad.line, bad.fix, official=False)
+
+
+@result_rule("TREE007", _LAYOUT, "Put the harness's code there.", official=True)
+def source_code(result: Result) -> Iterator[Problem]:
+    """The submitter has a code folder: src, or up to v5.1 code, with one folder a benchmark."""
+    files, src = result.files, result.dir.submitter.src
+    if not (folder := files.folder(src)):
+        yield Problem("This folder is missing.", src)
+    elif not folder.files and not folder.folders:
+        yield Problem("This folder is empty.", src, severity="warning", official=False)
+    elif result.dir.submitter.split and result.dir.benchmark not in (
+        *folder.folders,
+        *folder.files,
+    ):
+        message = f"There is no code for {result.dir.benchmark}."
+        yield Problem(message, src, severity="warning", official=False)
+
+
+@result_rule("TREE009", "Inference Rules 3", "Make the full runs.")
+def not_a_rehearsal(result: Result) -> Iterator[Problem]:
+    """The tree is not marked as a rehearsal of mlperf-submit."""
+    notice = result.dir.submitter.rehearsal_notice
+    message = "This is a rehearsal, which cannot be submitted."
+    if result.files.has(notice):
+        yield Problem(message, notice)
+    elif str((system := result.system.description).get("sw_notes")).startswith(
+        layout.REHEARSAL_MARK
+    ):
+        yield Problem(message, system.path, system.line("sw_notes"))
+
+
+@submitter_rule("TREE013", _LAYOUT, "Add its results, or remove it.", severity="warning")
+def nothing_without_results(submitter: Submitter) -> Iterator[Problem]:
+    """Every system description and measurements folder has results."""
+    files, folder = submitter.files, submitter.dir
+    systems = files.folders(folder.results)
+    described = {f"{system}.json" for system in systems}
+    # A description that is missing under one name is likely here under another: one cause.
+    if described <= files.names(folder.systems).keys():
+        for name in files.names(folder.systems):
+            if name.endswith(".json") and name not in described:
+                yield Problem("This system has no results.", f"{folder.systems}/{name}")
+    for name in files.folders(folder.configs):
+        if name not in systems:
+            yield Problem("This system has no results.", f"{folder.configs}/{name}")
+
+
+@submitter_rule("TREE014", "Inference Rules 2.2", "Run it on each system.", severity="warning")
+def own_runs(submitter: Submitter) -> Iterator[Problem]:
+    """No run is filed under two systems.
+
+    One system may share a run between accuracy tiers and inferred scenarios.
+    """
+    owners: dict[tuple[str, ...], dict[str, str]] = {}
+    for trace in submitter.traces:
+        for identity in trace.runs.values():
+            owners.setdefault(identity, {}).setdefault(trace.dir.system, trace.dir.path)
+    for trace in submitter.traces:
+        for path, identity in trace.runs.items():
+            others = (
+                other for system, other in owners[identity].items() if system != trace.dir.system
+            )
+            if other := next(others, None):
+                yield Problem(f"This same run is also filed under {other}.", path)
+                break

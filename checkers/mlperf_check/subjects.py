@@ -1,0 +1,221 @@
+"""What the rules look at. Each file is read once, when a rule first asks for it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from mlperf_check import layout
+from mlperf_check.errors import BadInput
+from mlperf_check.files import Files
+from mlperf_check.layout import ResultDir, SubmitterDir
+from mlperf_check.logs.detail import DetailLog, parse_detail
+from mlperf_check.logs.fields import Fields, read_json
+from mlperf_check.logs.scores import Scores, parse_scores
+from mlperf_check.once import once
+from mlperf_check.rounds.types import SCENARIOS, Benchmark, Round, Scenario, SystemType, as_logged
+
+_SPELLINGS: dict[str, Scenario] = {s: name for name in SCENARIOS for s in (name, name.lower())}
+_SYSTEM_TYPES: dict[str, SystemType] = {
+    "datacenter": "datacenter",
+    "edge": "edge",
+    "datacenter,edge": "datacenter,edge",
+    "edge,datacenter": "datacenter,edge",
+}
+# MLCommons' checker takes these parts of a name as the benchmark, in any division.
+_GUESSES = {
+    "mobilenet": "resnet",
+    "efficientnet": "resnet",
+    "resnet50": "resnet",
+    "bert-99.9": "bert-99.9",
+    "bert-99": "bert-99",
+    "llama3_1-405b": "llama3.1-405b",
+}
+_INFERENCES = {
+    ("SingleStream", "MultiStream"),
+    ("SingleStream", "Offline"),
+    ("MultiStream", "Offline"),
+}
+
+
+@dataclass
+class Root:
+    files: Files
+    has_results: bool
+
+
+@dataclass(frozen=True)
+class Trace:
+    """What the rules across results need of one, once its logs are let go."""
+
+    dir: ResultDir
+    runs: dict[str, tuple[str, ...]]  # what tells each run from any other, by its log's path
+    quantized: bool
+    may_speculate: bool
+
+
+@dataclass
+class Submitter:
+    files: Files
+    dir: SubmitterDir
+    round: Round
+    traces: list[Trace] = field(default_factory=list)
+
+    @once
+    def model_mapping(self) -> dict[str, Any]:
+        path = self.dir.model_mapping
+        return (
+            self.files.json(path)[0] if self.dir.division == "open" and self.files.has(path) else {}
+        )
+
+
+@dataclass
+class System:
+    submitter: Submitter
+    id: str
+
+    @once
+    def description(self) -> Fields:
+        return read_json(self.submitter.files, self.submitter.dir.system_json(self.id))
+
+    @once
+    def type(self) -> SystemType | None:
+        """None if the description does not give a valid one, which its own rules report."""
+        try:
+            return _SYSTEM_TYPES.get(str(self.description.get("system_type")))
+        except BadInput:
+            return None
+
+    @property
+    def is_network(self) -> bool:
+        return str(self.description.get("is_network")).lower() == "true"
+
+
+@dataclass
+class Place:
+    """A scenario's folder, whose names may or may not mean anything."""
+
+    system: System
+    dir: ResultDir
+
+    @property
+    def files(self) -> Files:
+        return self.system.submitter.files
+
+    @property
+    def round(self) -> Round:
+        return self.system.submitter.round
+
+    @property
+    def is_open(self) -> bool:
+        return self.dir.submitter.division == "open"
+
+    @once
+    def is_endpoints(self) -> bool:
+        logs = (f"{run}/{layout.DETAIL_LOG}" for run in (self.dir.performance, self.dir.accuracy))
+        own = (*self.dir.endpoints_configs, self.dir.endpoints_summary, self.dir.endpoints_accuracy)
+        return not any(map(self.files.has, logs)) and any(map(self.files.has, own))
+
+    def benchmark_name(self) -> str | None:
+        written, known = self.dir.benchmark, self.round.benchmarks
+        names = {alias: name for name, one in known.items() for alias in (name, *one.aliases)}
+        if written in names:
+            return names[written]
+        mapped = self.system.submitter.model_mapping.get(written)
+        name = mapped or next((name for part, name in _GUESSES.items() if part in written), None)
+        return name if isinstance(name, str) and name in known else None
+
+    def scenario_of(self, folder: str) -> Scenario | None:
+        if folder == "online" and self.is_open and self.is_endpoints:
+            return "Server"
+        return _SPELLINGS.get(folder)
+
+
+@dataclass
+class Result(Place):
+    """A place whose benchmark and scenario the round knows."""
+
+    name: str  # the official benchmark's
+    scenario: Scenario
+
+    @property
+    def benchmark(self) -> Benchmark:
+        return self.round.benchmarks[self.name]
+
+    @once
+    def scored(self) -> "Run":
+        return Run(self, self.dir.performance, audit=None)
+
+    @once
+    def audit_runs(self) -> dict[str, "Run"]:
+        tests = () if self.is_open else self.benchmark.audits
+        return {test: Run(self, self.dir.audit_performance(test), test) for test in tests}
+
+    @once
+    def accuracy(self) -> DetailLog:
+        return read_detail(self.files, self.dir.accuracy)
+
+    @once
+    def scores(self) -> Scores:
+        return self.read_scores(f"{self.dir.accuracy}/{layout.ACCURACY_TXT}")
+
+    @once
+    def measurements(self) -> Fields:
+        path = self.dir.measurements
+        if self.dir.submitter.split:
+            names = (n for n in self.files.names(self.dir.config) if n.startswith(self.system.id))
+            path = next((f"{self.dir.config}/{n}" for n in names if n.endswith(".json")), path)
+        return read_json(self.files, path)
+
+    def read_scores(self, path: str) -> Scores:
+        return parse_scores(self.files.text(path), self.benchmark.targets(self.scenario))
+
+
+@dataclass
+class Run:
+    """A performance run: the scored one, or an audit test's."""
+
+    result: Result
+    folder: str
+    audit: str | None
+
+    @once
+    def log(self) -> DetailLog:
+        log = read_detail(self.result.files, self.folder)
+        if "result_validity" not in log:
+            message = "The log has no results: the run did not finish, or it is an accuracy run."
+            raise BadInput(message, "Make the performance run again.", log.path)
+        return log
+
+    @once
+    def logged(self) -> Scenario:
+        """The scenario that LoadGen ran, if its folder's can be had from it."""
+        found, wanted = self.log["effective_scenario"], self.result.scenario
+        if found == as_logged(wanted):
+            return as_logged(wanted)
+        if (str(found), wanted) in _INFERENCES and self.result.system.type != "datacenter":
+            return _SPELLINGS[found]
+        raise WrongScenario(
+            f"This is a log of {found}, which cannot stand for {wanted} on this type of system.",
+            "Put this scenario's own run here.",
+            self.log.path,
+            self.log.line("effective_scenario"),
+        )
+
+    @property
+    def is_inferred(self) -> bool:
+        return self.logged != as_logged(self.result.scenario)
+
+
+class WrongScenario(BadInput):
+    pass
+
+
+def read_detail(files: Files, folder: str) -> DetailLog:
+    path = f"{folder}/{layout.DETAIL_LOG}"
+    return parse_detail(files.utf8(path), path)
+
+
+def results_of(files: Files, submitter: SubmitterDir, system: str) -> Iterator[ResultDir]:
+    for benchmark in files.folders(f"{submitter.results}/{system}"):
+        for scenario in files.folders(f"{submitter.results}/{system}/{benchmark}"):
+            yield ResultDir(submitter, system, benchmark, scenario)

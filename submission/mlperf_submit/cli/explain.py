@@ -1,0 +1,33 @@
+"""`mlperf-submit explain`"""
+
+import json
+from difflib import get_close_matches
+
+import click
+
+from mlperf_check.render import reference
+from mlperf_check.rules import RULES
+from mlperf_submit.cli import options
+from mlperf_submit.errors import BadInput
+
+
+@click.command()
+@click.argument("code", required=False)
+@options.output_format("markdown")
+def explain(code: str | None, output_format: str) -> None:
+    """Show a rule, its source and its fix. Without CODE, list the rules.
+
+    \b
+    Example:
+      mlperf-submit explain PERF003
+    """
+    if code and (code := code.upper()) not in RULES:
+        near = "".join(f"Did you mean {name}? " for name in get_close_matches(code, RULES, n=1))
+        raise BadInput(f"No rule has the code {code}.", f"{near}mlperf-submit explain lists them.")
+    if output_format == "json":
+        every = [vars(RULES[name]) for name in sorted(RULES)]
+        click.echo(json.dumps(vars(RULES[code]) if code else every, indent=2))
+    elif code:
+        click.echo(f"{code}: {reference.explanation(RULES[code])}")
+    else:
+        click.echo(reference.as_markdown() if output_format == "markdown" else reference.index())
