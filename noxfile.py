@@ -36,6 +36,12 @@ def check(session: nox.Session) -> None:
     command(session)
 
 
+@nox.session(python=PYTHON, default=False)
+def explain(session: nox.Session) -> None:
+    """Show a rule, its source and its fix: nox -s explain -- CODE"""
+    command(session)
+
+
 @nox.session(python=PYTHON)
 def lint(session: nox.Session) -> None:
     """Check the style, the types and the direction of imports."""

@@ -1,8 +1,9 @@
 """Fuzzes the parsers with atheris, which is not among the pinned packages.
 
-    pip install atheris && python -m tests.fuzz CORPUS_FOLDER -max_total_time=300
+    pip install atheris
+    python -m tests.fuzz CORPUS_FOLDER -dict=tests/fuzz.dict -max_total_time=300
 
-Add whatever it finds to FOUND in tests/check/test_fuzzed.py.
+Add whatever it finds to AWKWARD in tests/check/test_parsers.py.
 """
 
 import sys

@@ -96,6 +96,8 @@ def _compose(document: Document) -> yaml.Node:
         raise BadInput(
             "This line holds a control character.", "Remove it.", document.path, line
         ) from None
+    except (ValueError, OverflowError):  # PyYAML lets these out for an escape such as \UFFFFFFFF
+        raise document.error((), "An escape or a directive is out of range.", fix) from None
     except RecursionError:
         raise document.error((), "The file nests too deeply.", "Check the path.") from None
     if not nodes:

@@ -49,7 +49,7 @@ def check(
             SubmitterDir(division, name)
             for division in layout.DIVISIONS
             for name in files.folders(division)
-            if submitter in (None, name) and only in (None, f"{division}/{name}")
+            if submitter in (None, name) and only in (None, division, f"{division}/{name}")
         ]
         round_ = round_ or recognise(root, chosen)
         verdicts: list[Verdict] = []
@@ -63,7 +63,7 @@ def check(
 
 @contextmanager
 def _opened(path: Path) -> Iterator[tuple[str, str | None]]:
-    """The root of the tree, and the one submitter's folder in it that was named, if any."""
+    """The root of the tree, and the division or submitter's folder in it that was named, if any."""
     if path.is_file():
         from mlperf_check.tarball import unpacked  # tarfile is slow to import
 
@@ -73,6 +73,8 @@ def _opened(path: Path) -> Iterator[tuple[str, str | None]]:
         raise BadInput("There is no such file or folder.", "Name a tree or a tarball.", path)
     elif (real := path.resolve()).parent.name in layout.DIVISIONS and (real / "results").is_dir():
         yield str(real.parent.parent), f"{real.parent.name}/{real.name}"
+    elif real.name in layout.DIVISIONS and not any((real / d).is_dir() for d in layout.DIVISIONS):
+        yield str(real.parent), real.name
     else:
         yield str(real), None
 

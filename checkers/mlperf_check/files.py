@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO
@@ -21,7 +21,7 @@ _REPLACE = "Replace it with the real file."
 
 @dataclass(slots=True)
 class Folder:
-    folders: list[str] = field(default_factory=list)
+    folders: dict[str, None] = field(default_factory=dict)  # in order, and quick to search
     files: dict[str, int] = field(default_factory=dict)  # sizes by name
     links: dict[str, bool] = field(default_factory=dict)  # whether each leads into the tree
     error: str | None = None
@@ -43,7 +43,7 @@ class Files:
             listed = not path or name in self.folders(parent)
             return self._folders.setdefault(path, self._list(path) if listed else None)
 
-    def folders(self, path: str) -> list[str]:
+    def folders(self, path: str) -> Collection[str]:
         return found.folders if (found := self.folder(path)) else []
 
     def names(self, path: str) -> dict[str, int]:
@@ -152,7 +152,7 @@ class Files:
                     continue
             with suppress(OSError):
                 if entry.is_dir():
-                    folder.folders.append(entry.name)
+                    folder.folders[entry.name] = None
                 elif entry.is_file():
                     folder.files[entry.name] = entry.stat().st_size
         return folder

@@ -230,7 +230,7 @@ CASES = [
     Case("NET002", PERF, put("sut_name", "A SUT"), **NETWORK),
     Case("NET003", SYSTEM, put("cooling", "air"), **NETWORK, **STREAM),
     Case("NET004!", SYSTEM, put("network_type", "USB"), **NETWORK),
-    Case("NET004!", "{s.path}", at("{s.documentation}/diagram.svg", delete), **NETWORK),
+    Case("NET005!", "{s.path}", at("{s.documentation}/diagram.svg", delete), **NETWORK),
     Case("TREE001", "closed_division", moved_from("closed")),
     Case("TREE002", "closed/Other", at("closed/Other/README.md", write("a"))),
     Case("TREE003", "{s.results}/box/llama", moved_from("{r.benchmark_path}")),

@@ -39,7 +39,9 @@ def _responses(files):
 def _scores(files):
     parsed = scores.parse_scores(files.text("file"), BENCHMARK.accuracy)
     shown = [str(figure) for figure in figures.accuracy(parsed, BENCHMARK, "Server", True)]
-    return shown, [r.value for r in scores.parse_scores(files.text("file"), scores.METRICS).readings]
+    return shown, [
+        r.value for r in scores.parse_scores(files.text("file"), scores.METRICS).readings
+    ]
 
 
 PARSERS = (

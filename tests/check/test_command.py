@@ -72,7 +72,7 @@ def test_json(project, faulty):
     }
 
 
-@pytest.mark.parametrize("path", ["tree", "tree/closed/Acme"])
+@pytest.mark.parametrize("path", ["tree", "tree/closed", "tree/closed/Acme"])
 def test_sarif_and_annotations_point_at_files_from_here(project, faulty, path):
     (run,) = json.loads(project.run("check", path, "--format", "sarif").stdout)["runs"]
     result = run["results"][1]

@@ -33,7 +33,7 @@ METRICS = {
     "DLRM_AUC": r"metric/lifetime_gauc/rating:[ \t]*+",
 }
 _HASH = re.compile(r"^hash=(\w+)$", re.MULTILINE)
-_WELL_FORMED = re.compile(r"\d{1,25}\.?\d*|\.\d+")
+_WELL_FORMED = re.compile(r"\d{1,25}(\.\d*)?|\.\d+")
 
 
 @dataclass(frozen=True)

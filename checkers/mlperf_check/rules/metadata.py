@@ -38,7 +38,7 @@ def _placeholders(file: Fields) -> Iterator[Problem]:
         yield Problem(f"These are placeholders: {listed}.", file.path, file.line(found[0]))
     if file.text.count('":') > len(file.data):  # some key is nested or repeated
         keys = Counter(key for key, _ in json.loads(file.text, object_pairs_hook=list))
-        for key in (key for key, count in keys.items() if count > 1):
+        if key := next((key for key, count in keys.items() if count > 1), None):
             message = f"{key} is given twice, and only the last counts."
             yield Problem(message, file.path, file.line(key), "Keep one.")
 

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from mlperf_check.rules.registry import Problem, result_rule, run_rule, system_rule
-from mlperf_check.subjects import Result, Run, System
+from mlperf_check.rules.registry import Problem, result_rule, run_rule, submitter_rule, system_rule
+from mlperf_check.subjects import Result, Run, Submitter, System
 
 _SECTION = "Inference Rules 6.2"
 FIELDS = (
@@ -13,6 +13,7 @@ FIELDS = (
     *("nic_sut", "number_nic_sut", "net_software_stack_sut"),
 )
 _FABRICS = re.compile(r"ethernet|802\.11|wi-?fi|infiniband|3gpp|\b(ib|lte|[45]g)\b", re.IGNORECASE)
+_DISPATCH = re.compile("qdl|dispatch|lon[_./]|network")
 _PICTURES = (".png", ".jpg", ".jpeg", ".svg", ".pdf", ".drawio")
 
 
@@ -60,25 +61,26 @@ def datacenter_only(result: Result) -> Iterator[Problem]:
             yield Problem("This result is in the endpoints format.", result.dir.path, official=True)
 
 
-@system_rule("NET004", _SECTION, "Add it to the submission.", severity="warning")
-def network_documented(system: System) -> Iterator[Problem]:
-    """A network submission has a permitted fabric, a system diagram and its dispatch library."""
-    submitter = system.submitter
-    if submitter.dir.division != "network":
-        return
+@system_rule("NET004", _SECTION, "Use one of those.", severity="warning")
+def permitted_fabric(system: System) -> Iterator[Problem]:
+    """The network is Ethernet, IEEE 802.11, InfiniBand or 3GPP."""
     file = system.description
-    if (fabric := file.get("network_type")) is not None and not _FABRICS.search(str(fabric)):
-        fix = "Use Ethernet, IEEE 802.11, InfiniBand or 3GPP."
-        yield Problem(f"network_type is {fabric!r}.", file.path, file.line("network_type"), fix)
-    walk = submitter.files.walk(submitter.dir.path)
-    paths = [
-        f"{path}/{name}".removeprefix(submitter.dir.path).lower()
-        for path, found in walk
-        for name in found.files
-    ]
-    if not any("diagram" in path or path.endswith(_PICTURES) for path in paths):
-        yield Problem("No file looks like a system diagram.", submitter.dir.path)
-    if not any(
-        re.search("qdl|dispatch|lon[_./]|network", path.partition("/results/")[0]) for path in paths
-    ):
-        yield Problem("No file looks like the query dispatch library.", submitter.dir.src)
+    fabric = file.get("network_type")
+    if system.is_network and fabric is not None and not _FABRICS.search(str(fabric)):
+        yield Problem(f"network_type is {fabric!r}.", file.path, file.line("network_type"))
+
+
+@submitter_rule("NET005", _SECTION, "Add it to the submission.", severity="warning")
+def network_documented(submitter: Submitter) -> Iterator[Problem]:
+    """A network submission has a system diagram, and the code of its query dispatch library."""
+    folder = submitter.dir
+
+    def names(top: str) -> Iterator[str]:
+        for path, found in submitter.files.walk(top):
+            yield from (f"{path}/{name}".removeprefix(top).lower() for name in found.files)
+
+    if folder.division == "network":
+        if not any("diagram" in name or name.endswith(_PICTURES) for name in names(folder.path)):
+            yield Problem("No file looks like a system diagram.", folder.path)
+        if not any(map(_DISPATCH.search, names(folder.src))):
+            yield Problem("No file looks like the query dispatch library.", folder.src)

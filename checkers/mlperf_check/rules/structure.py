@@ -39,8 +39,10 @@ def has_results(root: Root) -> Iterator[Problem]:
         )
     if not root.has_results and not misnamed:
         found = [f"{d}/{name}" for d in layout.DIVISIONS for name in files.folders(d)]
-        listed = ", ".join((found or files.folders(""))[:20]) or "none"
-        yield Problem(f"There are no results. Folders found: {listed}.", ".")
+        listed = ", ".join((found or [*files.folders("")])[:20]) or "none"
+        alone = "results" in files.folders("")
+        fix = "This is a submitter's folder. Put it in closed/ or open/." if alone else None
+        yield Problem(f"There are no results. Folders found: {listed}.", ".", fix=fix)
 
 
 @submitter_rule("TREE002", _LAYOUT, "Add its results, or remove the folder.", official=True)

@@ -118,8 +118,9 @@ def _root_of(given: str, report: mlperf_check.Report) -> str:
     """What to put before a path of the report, to have the file's path from here."""
     if Path(given).is_file():
         return "."
-    inside = not report.results or Path(given, report.results[0].path).exists()
-    return given if inside else os.path.normpath(f"{given}/../..")
+    first = report.results[0].path if report.results else ""
+    above = (os.path.normpath(f"{given}/{up}") for up in ("..", "../.."))
+    return next((root for root in (given, *above) if Path(root, first).exists()), given)
 
 
 def _official_summary(report: mlperf_check.Report, failed: bool) -> None:
