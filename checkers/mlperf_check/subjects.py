@@ -117,9 +117,8 @@ class Place:
 
     def benchmark_name(self) -> str | None:
         written, known = self.dir.benchmark, self.round.benchmarks
-        names = {alias: name for name, one in known.items() for alias in (name, *one.aliases)}
-        if written in names:
-            return names[written]
+        if official := self.round.names().get(written):
+            return official
         mapped = self.system.submitter.model_mapping.get(written)
         name = mapped or next((name for part, name in _GUESSES.items() if part in written), None)
         return name if isinstance(name, str) and name in known else None

@@ -163,6 +163,10 @@ class Round(_Figures, frozen=True):
     loadgen_since: str | None = None  # the date of the commit that brought them
     nameplate_power: bool = False
 
+    def names(self) -> dict[str, str]:
+        """Each benchmark's official name, by every name that it goes by."""
+        return {a: name for name, one in self.benchmarks.items() for a in (name, *one.aliases)}
+
     def audit(self, benchmark: Benchmark, test: str) -> dict[str, int | float]:
         """The test's audit.config for this benchmark."""
         return self.audit_settings.get(test, {}) | benchmark.audits[test]

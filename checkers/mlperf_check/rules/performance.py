@@ -59,6 +59,7 @@ def has_score(run: Run) -> Iterator[Problem]:
         fix = f"Give LoadGen the model name {benchmark.loadgen_name}, and run again."
         yield Problem("The run did not count tokens.", run.log.path, run.log.line(key), fix)
     else:
+        figures.positive(run.log, plain_score(run.logged).key)
         figures.score(run)
 
 

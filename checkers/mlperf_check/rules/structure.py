@@ -6,6 +6,7 @@ from difflib import get_close_matches
 from mlperf_check import layout
 from mlperf_check.errors import BadInput
 from mlperf_check.files import Files
+from mlperf_check.findings import Severity
 from mlperf_check.rounds.types import SCENARIOS
 from mlperf_check.rules.registry import Problem, place_rule, result_rule, root_rule, submitter_rule
 from mlperf_check.subjects import Place, Result, Root, Submitter
@@ -47,9 +48,20 @@ def has_results(root: Root) -> Iterator[Problem]:
 
 @submitter_rule("TREE002", _LAYOUT, "Add its results, or remove the folder.", official=True)
 def has_results_folder(submitter: Submitter) -> Iterator[Problem]:
-    """Each submitter's folder has a results folder."""
-    if not submitter.files.folder(submitter.dir.results):
+    """Each submitter's folder has a results folder, and each benchmark's folder a scenario.
+
+    For a benchmark that MLCommons' checker knows, or in the open division, this is a warning.
+    """
+    files, results = submitter.files, submitter.dir.results
+    if not files.folder(results):
         yield Problem("This submitter has no results folder.", submitter.dir.path)
+    for system in files.folders(results):
+        for name in files.folders(f"{results}/{system}"):
+            if not files.folders(path := f"{results}/{system}/{name}"):
+                files.found_lacking.add(path)
+                trips = submitter.dir.division != "open" and name not in submitter.round.names()
+                severity: Severity = "error" if trips else "warning"
+                yield Problem("This holds no scenario.", path, severity=severity, official=trips)
 
 
 @place_rule("TREE003", _SUITES, "Use the benchmark's official name.", official=True, gate=True)
