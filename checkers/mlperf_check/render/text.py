@@ -67,7 +67,8 @@ def findings_list(findings: Iterable[Finding], *, every: bool = True) -> str:
     for (_, code), found in groupby(sorted(findings, key=group), group):
         same = list(found)
         shown = same if every else same[: _SHOWN[same[0].severity]]
-        lines = [f"{same[0].severity} {code}: {RULES[code].summary} ({same[0].section})"]
+        rule = RULES[code]
+        lines = [f"{same[0].severity} {code} ({rule.section}). Required: {rule.summary}"]
         for fix, sharing in groupby(shown, lambda finding: finding.fix):
             for f in sharing:
                 lines += [f"  {f.path}{f':{f.line}' if f.line else ''}", f"    {f.message}"]

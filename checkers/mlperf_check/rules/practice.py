@@ -67,7 +67,7 @@ def launched_fairly(result: Result) -> Iterator[Problem]:
     "USE002", "Inference Rules 8.2", "Pass --no-enable-prefix-caching.", severity="warning"
 )
 def scripts_launch_fairly(submitter: Submitter) -> Iterator[Problem]:
-    """Nor do the scripts, settings and READMEs in the code folder."""
+    """The code folder's scripts show no prefix caching or forbidden speculative decoding."""
     if submitter.dir.division != "open":
         walk = submitter.files.walk(submitter.dir.src)
         paths = (f"{path}/{n}" for path, found in walk for n in found.files if n.endswith(_SCRIPTS))
