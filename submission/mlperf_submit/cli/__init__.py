@@ -40,7 +40,7 @@ def main() -> None:
     try:
         cli(prog_name="mlperf-submit")
     except _Stopped as stopped:
-        click.echo(f"\nStopped by {stopped.signal.name}. Finished runs are kept.", err=True)
+        click.echo(f"\nStopped by {stopped.signal.name}.", err=True)
         sys.exit(128 + stopped.signal)
     except Exception as caught:
         if os.environ.get(_TRACEBACK_VARIABLE):
