@@ -1,24 +1,33 @@
-# vLLM's own image, with LoadGen and mlperf-submit beside it. For AMD or the CPU, pass the makers'
-# vllm-openai-rocm or vllm-openai-cpu image as BASE_IMAGE. It needs Python 3.11 to 3.13.
+# vLLM's own image, with LoadGen and mlperf-submit beside it. `mlperf-submit build` sets the base:
+# the makers' CUDA, ROCm or CPU image, by its digest. Any base needs Python 3.11 to 3.13.
 ARG BASE_IMAGE=docker.io/vllm/vllm-openai:v0.32.0
+
+# An environment of its own, so that our pins never change vLLM's. It is made in a stage of its
+# own, so that a mirror's address and certificate (requirements/ca.pem) stay out of the image.
+FROM ${BASE_IMAGE} AS environment
+ARG PIP_INDEX_URL
+USER 0
+COPY requirements /requirements
+# Bytecode holds timestamps, and would make every build differ.
+RUN if [ -f /requirements/ca.pem ]; then export PIP_CERT=/requirements/ca.pem; fi \
+ && python3 -m venv /opt/mlperf-submit/env \
+ && cd /opt/mlperf-submit/env \
+ && bin/pip install --no-cache-dir --no-compile --require-hashes -r /requirements/run.lock \
+ && printf '/opt/mlperf-submit/%s\n' checkers submission > "$(echo lib/*/site-packages)/source.pth" \
+ && find . -name __pycache__ -prune -exec rm -r {} +
+
 FROM ${BASE_IMAGE}
-
-# An environment of its own, so that our pins never change vLLM's.
-COPY requirements/run.lock /opt/mlperf-submit/source/requirements/
-RUN python3 -m venv /opt/mlperf-submit/env \
- && /opt/mlperf-submit/env/bin/pip install --no-cache-dir --require-hashes \
-    -r /opt/mlperf-submit/source/requirements/run.lock
-
-COPY Containerfile LICENSE README.md pyproject.toml /opt/mlperf-submit/source/
-COPY checkers /opt/mlperf-submit/source/checkers
-COPY submission /opt/mlperf-submit/source/submission
-COPY systems /opt/mlperf-submit/source/systems
-COPY templates /opt/mlperf-submit/source/templates
-RUN /opt/mlperf-submit/env/bin/pip install --no-cache-dir --no-deps --no-build-isolation \
-    /opt/mlperf-submit/source
+COPY --from=environment /opt/mlperf-submit/env /opt/mlperf-submit/env
+COPY Containerfile /opt/mlperf-submit/
+COPY requirements/run.lock /opt/mlperf-submit/requirements/
+COPY systems/demo.yaml /opt/mlperf-submit/systems/
+COPY systems/data/demo_articles.json /opt/mlperf-submit/systems/data/
+COPY templates /opt/mlperf-submit/templates
+COPY checkers /opt/mlperf-submit/checkers
+COPY submission /opt/mlperf-submit/submission
 
 # The local engine then uses the image's vLLM, and sets up none.
 ENV MLPERF_SUBMIT_VLLM=vllm
 WORKDIR /project
-ENTRYPOINT ["/opt/mlperf-submit/env/bin/mlperf-submit"]
+ENTRYPOINT ["/opt/mlperf-submit/env/bin/python", "-m", "mlperf_submit"]
 CMD ["--help"]

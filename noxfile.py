@@ -10,6 +10,13 @@ nox.options.reuse_venv = "yes"
 
 PYTHON = None if sys.version_info < (3, 14) else "3.13"  # LoadGen has no wheels for 3.14
 VLLM_ENV = "submission/mlperf_submit/engines/vllm_env"
+COMMANDS = {  # each takes its arguments after --
+    "submit": "Make the runs and write the checked tarball: [SYSTEM] [--rehearse] [--simulate]",
+    "describe": "Print the system description: [SYSTEM] [-o FILE]",
+    "build": "Build the pinned container: [SYSTEM] [--update]",
+    "check": "Check a tree or a tarball: PATH",
+    "explain": "Show a rule, its source and its fix: CODE",
+}
 
 
 def install(session: nox.Session, lock: str) -> None:
@@ -24,22 +31,9 @@ def command(session: nox.Session) -> None:
     session.run("mlperf-submit", session.name.split("-")[0], *session.posargs, interrupt_timeout=60)
 
 
-@nox.session(python=PYTHON, default=False)
-def submit(session: nox.Session) -> None:
-    """Make the runs and write the checked tarball: nox -s submit -- [SYSTEM] [--simulate]"""
-    command(session)
-
-
-@nox.session(python=PYTHON, default=False)
-def check(session: nox.Session) -> None:
-    """Check a tree or a tarball: nox -s check -- PATH"""
-    command(session)
-
-
-@nox.session(python=PYTHON, default=False)
-def explain(session: nox.Session) -> None:
-    """Show a rule, its source and its fix: nox -s explain -- CODE"""
-    command(session)
+for name, purpose in COMMANDS.items():
+    command.__doc__ = purpose
+    nox.session(name=name, python=PYTHON, default=False)(command)
 
 
 @nox.session(python=PYTHON)

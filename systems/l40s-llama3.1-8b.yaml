@@ -10,13 +10,11 @@ system:
   type: datacenter
   status: available
   declared:  # what cannot be detected; a full campaign does not start while one is blank
-    accelerator_memory_configuration: GDDR6
     cooling:
-    host_memory_configuration:
     host_networking_topology:
 
 engine:
-  kind: local
+  kind: container
   gpus: [0]
 
 benchmarks:

@@ -1,4 +1,6 @@
 import os
+import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -41,3 +43,29 @@ def outside_data():
     if not (folder := os.environ.get("MLPERF_SUBMIT_TEST_DATA")):
         pytest.skip("MLPERF_SUBMIT_TEST_DATA is not set")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def gpu_doubles(tmp_path_factory):
+    """A folder with a libnvidia-ml.so.1 and, as ROCm lays it out, an amdsmi module."""
+    folder, source = tmp_path_factory.mktemp("gpus"), Path(__file__).parent / "support/gpus"
+    library = folder / "libnvidia-ml.so.1"
+    subprocess.run(["gcc", "-shared", "-fPIC", "-o", library, source / "nvml.c"], check=True)
+    (folder / "share/amd_smi").mkdir(parents=True)
+    shutil.copy(source / "amdsmi.py", folder / "share/amd_smi")
+    return folder
+
+
+@pytest.fixture
+def install_gpus(gpu_doubles, project, monkeypatch):
+    def install(*cards, **switches):
+        for name in ("CUDA", "HIP", "ROCR"):
+            monkeypatch.delenv(f"{name}_VISIBLE_DEVICES", raising=False)
+        monkeypatch.setenv("LD_LIBRARY_PATH", str(gpu_doubles))
+        monkeypatch.setenv("ROCM_HOME", str(gpu_doubles))
+        for name, value in {"gpus": ",".join(cards), **switches}.items():
+            monkeypatch.setenv(f"TEST_{name.upper()}", str(value))
+        project.engine["kind"] = "local"
+        project.benchmark["vllm"] = {"tensor-parallel-size": len(cards) or 1}
+
+    return install

@@ -16,6 +16,7 @@ USER_CONF = "user.conf"
 README = "README.md"
 
 REHEARSAL_MARK = "REHEARSAL"  # opens sw_notes in the system description of a rehearsal
+REHEARSAL_NOTE = f"{REHEARSAL_MARK}: not a result, and not for submission."
 
 _VERDICT_FILES = {"TEST04": "verify_performance.txt", "TEST09": "verify_output_len.txt"}
 

@@ -2,3 +2,5 @@
 
 The interface is the `mlperf-submit` command. Every module here is private.
 """
+
+__version__ = "0.1.0"

@@ -3,6 +3,7 @@
 The weights are the engine's business and are never read here.
 """
 
+import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -61,11 +62,10 @@ def open_checkpoint(model: Model, *, served_elsewhere: bool) -> Checkpoint:
     config: dict[str, Any] = {}
     generation: dict[str, Any] = {}
     if not (served_elsewhere and model.tokenizer and not Path(model.id).is_dir()):
-        if not (found := _file(model.id, "config.json", model.revision)):
-            raise BadInput(f"{model.id} has no config.json.", "Check model.id.")
-        if not Path(model.id).is_absolute():
-            model = Model(model.id, found.parent.name, model.tokenizer)
-        config = _json(found)
+        config_file = _config_file(model)
+        if not model.folder:
+            model = Model(model.id, config_file.parent.name, model.tokenizer)
+        config = _json(config_file)
         generation = _json(_file(model.id, "generation_config.json", model.revision))
 
     source, revision = (model.tokenizer, None) if model.tokenizer else (model.id, model.revision)
@@ -87,6 +87,25 @@ def open_checkpoint(model: Model, *, served_elsewhere: bool) -> Checkpoint:
         raise BadInput(f"{source} names no end token, which TEST06 needs.", fix)
     closes_up = bool(settings.get("clean_up_tokenization_spaces"))
     return Checkpoint(model, config, tokenizer, closes_up, frozenset(ends))
+
+
+def hub_commit(model: Model) -> str:
+    return _config_file(model).parent.name
+
+
+def folder_digest(folder: Path) -> str:
+    """The same for a copy. Weights are big, so it covers each file's name, size and first MiB."""
+    digest = hashlib.sha256()
+    for path in sorted(p for p in folder.iterdir() if p.is_file() and p.name[0] != "."):
+        with path.open("rb") as file:
+            digest.update(repr((path.name, path.stat().st_size)).encode() + file.read(1 << 20))
+    return f"sha256:{digest.hexdigest()}"
+
+
+def _config_file(model: Model) -> Path:
+    if not (found := _file(model.id, "config.json", model.revision)):
+        raise BadInput(f"{model.id} has no config.json.", "Check model.id.")
+    return found
 
 
 def _file(source: str, name: str, revision: str | None) -> Path | None:

@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -19,15 +20,30 @@ _TAIL_BYTES = 32 * 1024
 _COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 
+class Supervised(ABC):
+    """Something that we started, whose output goes to `log`."""
+
+    log: Path
+
+    @abstractmethod
+    def ending(self, wait: float = 0) -> str | None:
+        """How it ended, such as "exited with status 1"; None if it still runs after `wait` s."""
+
+    def last_lines(self, count: int) -> list[str]:
+        return _last_lines(self.log, count)
+
+    def tail(self) -> str:
+        return tail(self.log)
+
+
 @dataclass(frozen=True)
-class Child:
-    """The leader of a process group, whose output goes to `log`."""
+class Child(Supervised):
+    """The leader of a process group."""
 
     process: subprocess.Popen[bytes]
     log: Path
 
     def ending(self, wait: float = 0) -> str | None:
-        """How it ended, such as "exited with status 1"; None if it still runs after `wait` s."""
         try:
             status = self.process.wait(wait)
         except subprocess.TimeoutExpired:
@@ -36,16 +52,18 @@ class Child:
             return f"was killed by signal {-status} ({signal.strsignal(-status)})"
         return f"exited with status {status}"
 
-    def last_lines(self, count: int) -> list[str]:
-        with self.log.open("rb") as file:
-            file.seek(max(0, self.log.stat().st_size - _TAIL_BYTES))
-            text = _COLOURS.sub("", file.read().decode(errors="replace"))
-        return [line.rstrip() for line in text.splitlines() if line.strip()][-count:]
 
-    def tail(self) -> str:
-        """The end of the log, laid out to follow an error message."""
-        lines = "".join(f"\n  | {line}" for line in self.last_lines(20))
-        return f"The last lines of {self.log}:{lines}" if lines else f"{self.log} is empty."
+def tail(log: Path) -> str:
+    """The end of a log, laid out to follow an error message."""
+    lines = "".join(f"\n  | {line}" for line in _last_lines(log, 20))
+    return f"The last lines of {log}:{lines}" if lines else f"{log} is empty."
+
+
+def _last_lines(log: Path, count: int) -> list[str]:
+    with log.open("rb") as file:
+        file.seek(max(0, log.stat().st_size - _TAIL_BYTES))
+        text = _COLOURS.sub("", file.read().decode(errors="replace"))
+    return [line.rstrip() for line in text.splitlines() if line.strip()][-count:]
 
 
 @contextmanager

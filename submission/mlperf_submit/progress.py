@@ -11,6 +11,8 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
+from mlperf_submit.errors import Error
+
 _HEARTBEAT_SECONDS = 15
 
 
@@ -44,6 +46,9 @@ class Progress:
 
     def note(self, text: str) -> None:
         self._console.print(Text(text), soft_wrap=True)
+
+    def warn(self, problem: Error) -> None:
+        self.note(f"warning: {problem}\nfix: {problem.fix}")
 
     @contextmanager
     def step(self, title: str) -> Iterator[Step]:

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Literal
 
 from mlperf_check.rounds.types import Scenario
-from mlperf_submit.processes import Child
+from mlperf_submit.config.lock import BaseImage, Lock
+from mlperf_submit.processes import Supervised
 
 PERFORMANCE = "performance"
 ACCURACY = "accuracy"
@@ -55,6 +56,33 @@ class Devices:
 
     vendor: Vendor | None = None
     ids: tuple[str, ...] = ()
+    handles: tuple[str, ...] = ()  # for a container: UUIDs, or render nodes
+
+
+@dataclass(frozen=True)
+class Image:
+    """A container image that was built from a lock."""
+
+    tag: str
+    id: str
+    digest: str | None
+    is_reproducible: bool
+    lock: Lock
+
+    @property
+    def base(self) -> BaseImage:
+        assert self.lock.base_image
+        return self.lock.base_image
+
+    @property
+    def promise(self) -> str:
+        if self.is_reproducible:
+            return (
+                "One version of Podman gives the same digest each time from this lock and source."
+            )
+        return (
+            "Its inputs are pinned. It was built through Docker's API, so a rebuild gets a new id."
+        )
 
 
 @dataclass(frozen=True)
@@ -66,7 +94,7 @@ class Service:
     context: int  # the most tokens that a prompt and its answer can have together
     command: str
     api_key_env: str | None = None
-    child: Child | None = None  # None when we did not start them
+    child: Supervised | None = None  # None when we did not start them
 
     def diagnosis(self) -> str:
         """What the server's side can add to a failure."""

@@ -108,7 +108,7 @@ def test_the_harness_in_src_runs(done, tmp_path):
     src = shutil.copytree(done.tree / "closed/Acme/src", tmp_path / "src")
     assert "mlcommons-loadgen==6.0.17\n" in (src / "harness/requirements.txt").read_text()
     done.only("Offline")
-    env = {"PYTHONPATH": str(src / "harness")}
+    env = {"PYTHONPATH": f"{src}/harness/checkers:{src}/harness/submission"}
     where = "import mlperf_submit; print(mlperf_submit.__file__)"
     assert subprocess.check_output([sys.executable, "-c", where], env=env, text=True).startswith(
         str(src)

@@ -14,6 +14,12 @@ from mlperf_submit.workloads import WORKLOADS
 COMMAND = [sys.executable, "-m", "mlperf_submit"]
 
 
+def write(root, files):
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(f"{text}\n")
+
+
 class Project:
     def __init__(self, root):
         self.root = root

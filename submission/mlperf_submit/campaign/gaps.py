@@ -1,27 +1,31 @@
 """What a real submission needs and only the user can give. A rehearsal goes on without it."""
 
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from mlperf_check import schemas
-from mlperf_submit.campaign.inputs import Inputs
 from mlperf_submit.config import System
 from mlperf_submit.errors import BadInput
-from mlperf_submit.probe.description import Hardware, describe
+from mlperf_submit.probe.description import FROM_THE_ENGINE, Description
 
-_FROM_THE_ENGINE = ("framework", "other_software_stack")
+if TYPE_CHECKING:
+    from mlperf_submit.campaign.inputs import Inputs
+
+
+def undeclared_fields(system: System, description: Description) -> Iterator[BadInput]:
+    if undeclared := [name for name in description.undeclared if name not in FROM_THE_ENGINE]:
+        fix = _to_paste("system", "declared", undeclared)
+        if system.engine.kind == "endpoint" and not system.engine.same_host:
+            fix += "\nIf the servers run on this machine, engine.same_host: true detects most."
+        message = f"These fields cannot be detected and are not declared: {', '.join(undeclared)}."
+        yield system.document.error(("system", "declared"), message, fix)
 
 
 def find_gaps(
-    system: System, hardware: Hardware, benchmarks: Sequence[Inputs]
+    system: System, description: Description, benchmarks: Sequence["Inputs"]
 ) -> Iterator[BadInput]:
     error = system.document.error
-    blank = schemas.blank_fields("system", describe(system, hardware, software={}))
-    if undeclared := [name for name in blank if name not in _FROM_THE_ENGINE]:
-        fix = _to_paste("system", "declared", undeclared)
-        if not hardware.fields:
-            fix += "\nIf the servers run on this machine, engine.same_host: true detects most."
-        message = f"These fields cannot be detected and are not declared: {', '.join(undeclared)}."
-        yield error(("system", "declared"), message, fix)
+    yield from undeclared_fields(system, description)
     if system.engine.kind == "endpoint" and not system.engine.started_with:
         message = "The READMEs need the command that started the servers."
         yield error(("engine",), message, "Give it in engine.started_with.")

@@ -17,7 +17,7 @@ from mlperf_submit.errors import NotReady, RunFailed
 from mlperf_submit.harness import launch
 from mlperf_submit.harness.job import write_prompts
 from mlperf_submit.packaging.contents import ResultContents
-from mlperf_submit.probe.description import Hardware
+from mlperf_submit.probe.hardware import Hardware
 from mlperf_submit.progress import Progress
 from mlperf_submit.runs import ACCURACY, PERFORMANCE, Evidence, FinishedRun, Run, Service
 from mlperf_submit.scoring import score_log

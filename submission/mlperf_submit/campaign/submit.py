@@ -8,18 +8,18 @@ from mlperf_check import Finding, Report, check
 from mlperf_submit.campaign import rehearsal
 from mlperf_submit.campaign.gaps import as_one_error, find_gaps
 from mlperf_submit.campaign.inputs import Inputs, load_inputs
+from mlperf_submit.campaign.pins import pinned
 from mlperf_submit.campaign.runner import Campaign, benchmark_runner
 from mlperf_submit.campaign.store import Store, open_store
+from mlperf_submit.campaign.survey import survey
 from mlperf_submit.config import Mode, System
-from mlperf_submit.engines import ENGINES, local
+from mlperf_submit.engines import engine_kind
 from mlperf_submit.harness import launch
 from mlperf_submit.packaging.archive import write_archive
 from mlperf_submit.packaging.contents import BenchmarkContents, Contents
 from mlperf_submit.packaging.tree import assemble
-from mlperf_submit.probe.description import Hardware, describe, probe_hardware
-from mlperf_submit.probe.devices import choose_devices
+from mlperf_submit.probe.description import describe
 from mlperf_submit.progress import Progress
-from mlperf_submit.runs import Devices
 from mlperf_submit.workloads import WORKLOADS
 
 
@@ -44,37 +44,33 @@ def submit(system: System, workdir: Path, progress: Progress) -> Outcome:
         with progress.step("Checking the data, the model and the system"):
             if not system.is_rehearsal:
                 launch.require_seeds(system.round)
-            devices, hardware = _survey(system)
+            hardware = survey(system)
+            if system.engine.kind == "container":
+                system = pinned(system, progress)
             benchmarks = [load_inputs(system, benchmark) for benchmark in system.benchmarks]
-            gaps = list(find_gaps(system, hardware, benchmarks))
+            gaps = list(find_gaps(system, describe(system, hardware, {}), benchmarks))
             if gaps and not system.is_rehearsal:
                 raise as_one_error(gaps)
 
-        engine = ENGINES[system.engine.kind](system.engine, devices, progress)
+        engine = engine_kind(system.engine.kind).set_up(system, hardware.choice.devices, progress)
         if engine.is_stand_in and not system.is_rehearsal:
             message = "This is the stand-in server, whose answers cannot be submitted."
             raise system.document.error(("engine", "urls"), message, "Use vLLM, or --rehearse.")
 
+        description = describe(system, hardware, engine.software)
+        for contradiction in description.contradictions:
+            progress.warn(contradiction)
         campaign = Campaign(system, engine, hardware, store, progress)
         reasons = rehearsal.reasons(system, benchmarks, gaps, engine.is_stand_in)
         contents = Contents(
             system=system,
-            description=describe(system, hardware, engine.software),
+            description=description.values,
+            image=engine.image,
             benchmarks=tuple(_measure(campaign, inputs) for inputs in benchmarks),
             rehearsal_reasons=tuple(reasons) if system.is_rehearsal else (),
         )
         with progress.step("Packaging, then checking the unpacked tarball"):
             return _package(contents, store, workdir.absolute() / _tarball_name(system))
-
-
-def _survey(system: System) -> tuple[Devices, Hardware]:
-    """The GPUs to start the engine on, and what can be detected of the servers' machine."""
-    engine = system.engine
-    if engine.kind == "endpoint" and not engine.same_host:
-        return Devices(), Hardware()
-    on_cpu = engine.kind == "simulated" or (engine.kind == "local" and local.is_cpu_only(engine))
-    devices = Devices() if on_cpu else choose_devices(system)
-    return devices or Devices(), probe_hardware(devices)
 
 
 def _measure(campaign: Campaign, inputs: Inputs) -> BenchmarkContents:

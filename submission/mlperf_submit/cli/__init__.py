@@ -8,7 +8,10 @@ from types import FrameType
 
 import click
 
+from mlperf_submit import __version__
+from mlperf_submit.cli.build import build
 from mlperf_submit.cli.check import check
+from mlperf_submit.cli.describe import describe
 from mlperf_submit.cli.explain import explain
 from mlperf_submit.cli.submit import submit
 from mlperf_submit.errors import BadInput, Error, NotReady, RunFailed
@@ -25,9 +28,10 @@ class _Stopped(BaseException):
 
 
 @click.group(
-    commands=[check, explain, submit], context_settings={"help_option_names": ["-h", "--help"]}
+    commands=[build, check, describe, explain, submit],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
-@click.version_option(package_name="mlperf-submit")
+@click.version_option(__version__)
 def cli() -> None:
     """From one YAML file to a checked MLPerf Inference submission."""
 

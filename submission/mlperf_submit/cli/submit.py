@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.argument("name", metavar="[SYSTEM]", default="demo")
+@options.system
 @click.option("--rehearse", is_flag=True, help="Use the real engine, with a few samples.")
 @click.option("--simulate", is_flag=True, help="Rehearse with a stand-in server and data.")
 @click.option(

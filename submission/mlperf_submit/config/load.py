@@ -11,6 +11,7 @@ from mlperf_check import schemas
 from mlperf_check.document import Document, Keys, read_document
 from mlperf_check.rounds import Round, built_in_name, load_round, round_names
 from mlperf_check.rounds.types import Scenario
+from mlperf_submit.config.earlier import read_earlier
 from mlperf_submit.config.secrets import refuse_secrets
 from mlperf_submit.config.types import (
     BenchmarkConfig,
@@ -29,8 +30,10 @@ SCHEMA = Path(__file__).with_name("system.schema.json")
 _SCENARIOS: tuple[Scenario, ...] = ("Offline", "Server")
 _DEFAULT_REHEARSAL_SAMPLES = 64
 _SET_ELSEWHERE = ("submitter", "division", "status", "system_type")
+_SERVER_KEYS = {"gpus", "executable", "env", "pass_env", "start_seconds"}
 _ENGINE_KEYS = {  # those that only some kinds of engine take
-    "local": {"gpus", "executable", "env", "pass_env", "start_seconds"},
+    "local": _SERVER_KEYS,
+    "container": {*_SERVER_KEYS, "base_image", "runtime", "shm_size", "mounts"},
     "endpoint": {"gpus", "urls", "api_key_env", "started_with", "same_host"},
     "simulated": {"fault", "start_seconds"},
 }
@@ -72,6 +75,7 @@ def load_system(path: Path, *, rehearse: bool = False, simulate: bool = False) -
         type=about["type"],
         status=about["status"],
         declared=_declared(document, ("system", "declared"), about.get("declared", {}), fields),
+        earlier=about.get("start_from") and read_earlier(_locate(document, about["start_from"])),
         engine=engine,
         benchmarks=tuple(_benchmark(document, data, name, round_) for name in data["benchmarks"]),
         rehearsal_samples=rehearsal.get("samples", _DEFAULT_REHEARSAL_SAMPLES),
@@ -89,7 +93,8 @@ def _engine(document: Document, data: dict[str, Any]) -> EngineConfig:
         fix = "Add urls, such as [http://127.0.0.1:8000]."
         raise document.error(("engine",), "An endpoint engine needs its servers.", fix)
     data = data | {"urls": [url.rstrip("/").removesuffix("/v1") for url in data.get("urls", [])]}
-    if "/" in data.get("executable", ""):
+    data["mounts"] = [str(_locate(document, folder)) for folder in data.get("mounts", [])]
+    if kind == "local" and "/" in data.get("executable", ""):
         data["executable"] = str(_locate(document, data["executable"]))
     engine = msgspec.convert(data, EngineConfig)
     refuse_secrets(document, engine)

@@ -9,6 +9,7 @@ from typing import Any
 from mlperf_check.document import Document
 from mlperf_check.rounds import Benchmark, Round
 from mlperf_check.rounds.types import Scenario
+from mlperf_submit.config.lock import Lock
 
 VllmSettings = Mapping[str, Any]  # flags of `vllm serve`, by their names without leading dashes
 
@@ -32,6 +33,10 @@ class EngineConfig:
     executable: str | None = None
     env: Mapping[str, str] = field(default_factory=dict)
     pass_env: tuple[str, ...] = ()
+    base_image: str | None = None
+    runtime: str | None = None
+    shm_size: str | None = None
+    mounts: tuple[str, ...] = ()
     urls: tuple[str, ...] = ()
     api_key_env: str | None = None
     started_with: str | None = None
@@ -47,6 +52,10 @@ class Model:
     id: str  # a folder is given by its absolute path
     revision: str | None = None
     tokenizer: str | None = None
+
+    @property
+    def folder(self) -> Path | None:
+        return Path(self.id) if Path(self.id).is_absolute() else None
 
 
 @dataclass(frozen=True)
@@ -69,6 +78,12 @@ class BenchmarkConfig:
 
 
 @dataclass(frozen=True)
+class EarlierDescription:
+    document: Document
+    fields: Mapping[str, str]
+
+
+@dataclass(frozen=True)
 class System:
     document: Document
     mode: Mode
@@ -80,9 +95,11 @@ class System:
     type: str
     status: str
     declared: Mapping[str, str]
+    earlier: EarlierDescription | None
     engine: EngineConfig
     benchmarks: tuple[BenchmarkConfig, ...]
     rehearsal_samples: int
+    lock: Lock | None = None  # set once the models and the data have been held to it
 
     @property
     def is_rehearsal(self) -> bool:

@@ -1,17 +1,16 @@
-"""Engines give a run its servers. A kind of engine is one module and one entry in `ENGINES`."""
+"""Engines give a run its servers. A kind of engine is one module and one entry in `KINDS`."""
 
-from collections.abc import Callable
+from importlib import import_module
+from typing import cast
 
-from mlperf_submit.config import EngineConfig
-from mlperf_submit.engines import endpoint, local, simulated
-from mlperf_submit.engines.base import Engine
-from mlperf_submit.progress import Progress
-from mlperf_submit.runs import Devices
+from mlperf_submit.engines.base import Engine, EngineKind
 
-__all__ = ["ENGINES", "Engine"]
+__all__ = ["Engine", "engine_kind"]
 
-ENGINES: dict[str, Callable[[EngineConfig, Devices, Progress], Engine]] = {
-    "endpoint": endpoint.connect,
-    "local": local.set_up,
-    "simulated": simulated.set_up,
-}
+KINDS = ("container", "endpoint", "local", "simulated")
+
+
+def engine_kind(name: str) -> EngineKind:
+    """Imported late, since each kind has libraries that the others do without."""
+    assert name in KINDS
+    return cast(EngineKind, import_module(f"{__name__}.{name}"))

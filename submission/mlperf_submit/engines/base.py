@@ -5,8 +5,9 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Protocol
 
-from mlperf_submit.config import Model, VllmSettings
-from mlperf_submit.runs import Service
+from mlperf_submit.config import Model, System, VllmSettings
+from mlperf_submit.progress import Progress
+from mlperf_submit.runs import Devices, Image, Service
 
 
 class Engine(Protocol):
@@ -17,10 +18,23 @@ class Engine(Protocol):
     @property
     def is_stand_in(self) -> bool: ...
 
-    def identity(self, model: Model, flags: VllmSettings) -> object:
-        """Whatever about the servers could change a result, in a form that JSON can hold."""
+    @property
+    def image(self) -> Image | None:
+        """The image that was built for the servers, if there is one."""
+
+    def identity(self, model: Model, flags: VllmSettings) -> Mapping[str, str]:
+        """Whatever about the servers could change a result, by names that a user knows."""
 
     def serve(
         self, model: Model, flags: VllmSettings, log: Path
     ) -> AbstractContextManager[Service]:
         """Servers that are ready inside the block. Those started for it are gone after it."""
+
+
+class EngineKind(Protocol):
+    """An engine's module."""
+
+    def find(self, system: System, devices: Devices, progress: Progress) -> Engine | None:
+        """The engine as it is now, or None if something must first be installed or built."""
+
+    def set_up(self, system: System, devices: Devices, progress: Progress) -> Engine: ...

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from mlperf_submit.config import EngineConfig, Model, VllmSettings
+from mlperf_submit.config import EngineConfig, Model, System, VllmSettings
 from mlperf_submit.engines.api import Api, ModelCard
 from mlperf_submit.engines.stand_in import VERSION as STAND_IN_VERSION
 from mlperf_submit.errors import NotReady
@@ -19,10 +19,13 @@ class EndpointEngine:
     config: EngineConfig
     software: Mapping[str, str]
     is_stand_in: bool
+    image: None = None
 
-    def identity(self, model: Model, flags: VllmSettings) -> object:
+    def identity(self, model: Model, flags: VllmSettings) -> Mapping[str, str]:
         # Not the URLs: the same servers can come back at other addresses.
-        return self.software, self.config.started_with, self._cards(model)
+        served = (f"{c.id} from {c.root}, context {c.max_model_len}" for c in self._cards(model))
+        command = self.config.started_with or ""
+        return {**self.software, "started_with": command, "servers": "; ".join(served)}
 
     @contextmanager
     def serve(self, model: Model, flags: VllmSettings, log: Path) -> Iterator[Service]:
@@ -42,7 +45,8 @@ class EndpointEngine:
         return [Api(url, self.config.api_key_env).model(model.id) for url in self.config.urls]
 
 
-def connect(config: EngineConfig, devices: Devices, progress: Progress) -> EndpointEngine:
+def set_up(system: System, devices: Devices, progress: Progress) -> EndpointEngine:
+    config = system.engine
     if config.api_key_env:
         key = os.environ.get(config.api_key_env, "").strip()
         if not (key and key.isascii() and key.isprintable()):
@@ -50,3 +54,6 @@ def connect(config: EngineConfig, devices: Devices, progress: Progress) -> Endpo
             raise NotReady(message, "Export the key in it, on one line.")
     versions = sorted({Api(url, config.api_key_env).version() for url in config.urls})
     return EndpointEngine(config, {"vLLM": " and ".join(versions)}, STAND_IN_VERSION in versions)
+
+
+find = set_up

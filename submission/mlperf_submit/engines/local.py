@@ -2,13 +2,12 @@
 
 import os
 import shutil
-import subprocess
 from pathlib import Path
 
-from mlperf_submit.config import EngineConfig
+from mlperf_submit.config import EngineConfig, System
 from mlperf_submit.config.secrets import is_secret_name
-from mlperf_submit.engines import vllm_env
-from mlperf_submit.engines.server import ServerEngine
+from mlperf_submit.engines import software, vllm_env
+from mlperf_submit.engines.server import PRIVATE, ProcessLauncher, ServerEngine, require_secrets
 from mlperf_submit.engines.vllm_env import Installation
 from mlperf_submit.errors import NotReady
 from mlperf_submit.progress import Progress
@@ -16,31 +15,37 @@ from mlperf_submit.runs import Devices
 
 EXECUTABLE_VARIABLE = "MLPERF_SUBMIT_VLLM"
 
-_PRIVATE = {
-    "VLLM_NO_USAGE_STATS": "1",
-    "DO_NOT_TRACK": "1",
-    "VLLM_HOST_IP": "127.0.0.1",
-    "GLOO_SOCKET_IFNAME": "lo",
-}
 _TUNING_PREFIXES = ("VLLM_", "OMP_", "NCCL_", "PYTORCH_")
-_VERSIONS = "from importlib.metadata import version as v; print(v('vllm'), v('torch'))"
 
 
-def set_up(config: EngineConfig, devices: Devices, progress: Progress) -> ServerEngine:
-    for name in config.pass_env:
-        if name not in os.environ:
-            raise NotReady(f"{name}, named in engine.pass_env, is not set.", "Export it.")
-    if own := _own_executable(config):
-        found = shutil.which(Path(own).expanduser())
-        if not found:
-            fix = f"Point engine.executable or {EXECUTABLE_VARIABLE} at a vllm command."
-            raise NotReady(f"{own} is not a program.", fix)
-        installation = Installation(Path(found).absolute(), route=None)
-    else:
-        installation = vllm_env.install(vllm_env.choose_route(devices.vendor), progress)
-    env = {**_defaults(devices, installation), **_inherited(config), **_PRIVATE, **config.env}
-    program = (str(installation.executable),)
-    return ServerEngine(config, program, env, _software(installation), progress)
+def find(system: System, devices: Devices, progress: Progress) -> ServerEngine | None:
+    installation = _own_installation(system.engine) or vllm_env.find(devices.vendor)
+    return _engine(installation, system.engine, devices, progress) if installation else None
+
+
+def set_up(system: System, devices: Devices, progress: Progress) -> ServerEngine:
+    require_secrets(system.engine)
+    installation = _own_installation(system.engine) or vllm_env.install(
+        vllm_env.choose_route(devices.vendor), progress
+    )
+    return _engine(installation, system.engine, devices, progress)
+
+
+def _own_installation(config: EngineConfig) -> Installation | None:
+    if not (own := _own_executable(config)):
+        return None
+    if not (found := shutil.which(Path(own).expanduser())):
+        fix = f"Point engine.executable or {EXECUTABLE_VARIABLE} at a vllm command."
+        raise NotReady(f"{own} is not a program.", fix)
+    return Installation(Path(found).absolute(), route=None)
+
+
+def _engine(
+    installation: Installation, config: EngineConfig, devices: Devices, progress: Progress
+) -> ServerEngine:
+    env = {**_defaults(devices, installation), **_inherited(config), **PRIVATE, **config.env}
+    launcher = ProcessLauncher((str(installation.executable),), env)
+    return ServerEngine(config, launcher, _software(installation), progress)
 
 
 def is_cpu_only(config: EngineConfig) -> bool:
@@ -78,24 +83,9 @@ def _inherited(config: EngineConfig) -> dict[str, str]:
 
 
 def _software(installation: Installation) -> dict[str, str]:
-    # Asking the interpreter beside it is instant. `vllm --version` imports PyTorch.
-    python = installation.executable.resolve().with_name("python")
-    if len(words := _output([python, "-I", "-c", _VERSIONS])) == 2:
-        software = {"vLLM": words[0], "PyTorch": words[1]}
-    elif words := _output([installation.executable, "--version"]):
-        software = {"vLLM": words[-1]}
-    else:
+    if not (found := software.versions(installation.executable)):
         message = f"{installation.executable} --version fails."
         raise NotReady(message, "Run it yourself to see why, and mend that installation.")
     if installation.route == "source":
-        software["vLLM"] += " (AVX2 kernels compiled with mlperf-submit's cpu-kernels.patch)"
-    return software
-
-
-def _output(command: list[str | Path]) -> list[str]:
-    env = {**os.environ, **_PRIVATE}
-    try:
-        done = subprocess.run(command, capture_output=True, text=True, env=env, timeout=300)
-    except (OSError, subprocess.TimeoutExpired):
-        return []
-    return [] if done.returncode else done.stdout.split()
+        found["vLLM"] += " (AVX2 kernels compiled with mlperf-submit's cpu-kernels.patch)"
+    return found

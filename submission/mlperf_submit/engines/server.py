@@ -5,63 +5,105 @@ import os
 import shlex
 import socket
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 from mlperf_submit.config import EngineConfig, Model, VllmSettings
+from mlperf_submit.engines import stand_in
 from mlperf_submit.engines.api import Api
 from mlperf_submit.errors import NotReady
-from mlperf_submit.processes import Child, spawn
+from mlperf_submit.processes import Supervised, spawn
 from mlperf_submit.progress import Progress, Step
-from mlperf_submit.runs import Service
+from mlperf_submit.runs import Image, Service
+
+PRIVATE = {
+    "VLLM_NO_USAGE_STATS": "1",
+    "DO_NOT_TRACK": "1",
+    "VLLM_HOST_IP": "127.0.0.1",
+    "GLOO_SOCKET_IFNAME": "lo",
+}
 
 _LOOPBACK = "127.0.0.1"
 _NOT_INHERITED = (
     "PYTHONDONTWRITEBYTECODE",  # would make every start compile the same modules again
     "PYTHONHOME",
     "VLLM_API_KEY",  # would lock us out of our own server
+    # The GPUs are chosen by then, and each of these would choose again among them.
+    *("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"),
 )
+
+
+class Launcher(Protocol):
+    """Where the server runs: in a process or in a container."""
+
+    @property
+    def identity(self) -> Mapping[str, str]: ...
+
+    def start(
+        self, model: Model, arguments: Sequence[str], log: Path
+    ) -> AbstractContextManager[Supervised]: ...
+
+    def shown(self, model: Model, arguments: Sequence[str]) -> str:
+        """The command, for the READMEs."""
+
+
+@dataclass(frozen=True)
+class ProcessLauncher:
+    program: tuple[str, ...]
+    env: Mapping[str, str]  # published in the READMEs
+
+    @property
+    def identity(self) -> Mapping[str, str]:
+        return {**self.env, "program": shlex.join(self.program[1:])}
+
+    def start(
+        self, model: Model, arguments: Sequence[str], log: Path
+    ) -> AbstractContextManager[Supervised]:
+        inherited = {k: v for k, v in os.environ.items() if k not in _NOT_INHERITED}
+        # vLLM builds some kernels at run time, with the ninja that is installed beside it.
+        path = f"{Path(self.program[0]).parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
+        return spawn([*self.program, *arguments], log, {**inherited, "PATH": path, **self.env})
+
+    def shown(self, model: Model, arguments: Sequence[str]) -> str:
+        exports = [f"export {name}={shlex.quote(value)}" for name, value in self.env.items()]
+        command = shlex.join([Path(self.program[0]).name, *self.program[1:], *arguments])
+        return "\n".join([*exports, command])
 
 
 @dataclass(frozen=True)
 class ServerEngine:
     config: EngineConfig
-    program: tuple[str, ...]
-    env: Mapping[str, str]  # published in the READMEs
+    launcher: Launcher
     software: Mapping[str, str]
     progress: Progress
-    is_stand_in: bool = False
+    image: Image | None = None
 
-    def identity(self, model: Model, flags: VllmSettings) -> object:
-        return self.software, self.program[1:], self.env, arguments(model, flags)
+    @property
+    def is_stand_in(self) -> bool:
+        return stand_in.VERSION in self.software.values()
+
+    def identity(self, model: Model, flags: VllmSettings) -> Mapping[str, str]:
+        written = {f"--{name}": json.dumps(value, sort_keys=True) for name, value in flags.items()}
+        return {**self.software, **self.launcher.identity, **written}
 
     @contextmanager
     def serve(self, model: Model, flags: VllmSettings, log: Path) -> Iterator[Service]:
         port = _free_port()
-        rest = [*arguments(model, flags), "--host", _LOOPBACK, "--port", str(port)]
+        words = [*arguments(model, flags), "--host", _LOOPBACK, "--port", str(port)]
         api = Api(f"http://{_LOOPBACK}:{port}")
-        with spawn([*self.program, *rest], log, self._environment()) as child:
+        secrets = [f"export {name}  # its value is not recorded" for name in self.config.pass_env]
+        command = "\n".join([*secrets, self.launcher.shown(model, words)])
+        with self.launcher.start(model, words, log) as child:
             name = next(iter(self.software))
             with self.progress.step(f"Starting {name} with {model.id}") as step:
                 self._wait_for_health(api, child, step)
             card = api.model(model.id)
-            yield Service((api.url,), card.id, card.max_model_len, self._shown(rest), child=child)
+            yield Service((api.url,), card.id, card.max_model_len, command, child=child)
 
-    def _environment(self) -> dict[str, str]:
-        inherited = {k: v for k, v in os.environ.items() if k not in _NOT_INHERITED}
-        # vLLM builds some kernels at run time, with the ninja that is installed beside it.
-        path = f"{Path(self.program[0]).parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
-        return {**inherited, "PATH": path, **self.env}
-
-    def _shown(self, rest: list[str]) -> str:
-        exports = [f"export {name}={shlex.quote(value)}" for name, value in self.env.items()]
-        exports += [f"export {name}  # its value is not recorded" for name in self.config.pass_env]
-        command = shlex.join([Path(self.program[0]).name, *self.program[1:], *rest])
-        return "\n".join([*exports, command])
-
-    def _wait_for_health(self, api: Api, child: Child, step: Step) -> None:
+    def _wait_for_health(self, api: Api, child: Supervised, step: Step) -> None:
         deadline = time.monotonic() + self.config.start_seconds
         while not api.is_healthy():
             if ending := child.ending(wait=0.2):
@@ -76,6 +118,12 @@ class ServerEngine:
                 )
             step.detail = "".join(child.last_lines(1))
         step.outcome = "ready"
+
+
+def require_secrets(config: EngineConfig) -> None:
+    for name in config.pass_env:
+        if name not in os.environ:
+            raise NotReady(f"{name}, named in engine.pass_env, is not set.", "Export it.")
 
 
 def arguments(model: Model, flags: VllmSettings) -> list[str]:

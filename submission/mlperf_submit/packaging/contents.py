@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from mlperf_submit.config import BenchmarkConfig, System
-from mlperf_submit.runs import FinishedRun
+from mlperf_submit.runs import FinishedRun, Image
 
 
 @dataclass(frozen=True)
@@ -31,5 +31,6 @@ class BenchmarkContents:
 class Contents:
     system: System
     description: Mapping[str, str]
+    image: Image | None
     benchmarks: tuple[BenchmarkContents, ...]
     rehearsal_reasons: tuple[str, ...]

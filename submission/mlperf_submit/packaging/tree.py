@@ -45,7 +45,9 @@ def assemble(contents: Contents, root: Path) -> None:
     if system.is_rehearsal:
         write.text(submitter.rehearsal_notice, render("rehearsal", contents=contents))
 
-    copy_harness(root / submitter.src / "harness")
+    copy_harness(root / submitter.src / "harness", contents.image)
+    if contents.image:
+        write.text(f"{submitter.src}/{system.id}.lock", contents.image.lock.text)
     write.text(f"{submitter.src}/{system.id}.yaml", system.document.text)
     if system.round_file:
         write.copy(system.round_file.parent, submitter.src, system.round_file.name)

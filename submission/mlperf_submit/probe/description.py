@@ -1,57 +1,100 @@
-"""The system description: what is detected, under what the user declared."""
+"""The system description: what the user declared, over what is detected, over an earlier file."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 
 from mlperf_check import layout, schemas
 from mlperf_submit.config import System
-from mlperf_submit.probe import nvml
-from mlperf_submit.probe.host import describe_host
-from mlperf_submit.runs import Devices
+from mlperf_submit.errors import BadInput
+from mlperf_submit.probe.contradictions import contradicts
+from mlperf_submit.probe.facts import Fact, Origin
+from mlperf_submit.probe.hardware import Hardware
+
+FROM_THE_ENGINE = ("framework", "other_software_stack")
 
 
 @dataclass(frozen=True)
-class Hardware:
-    fields: Mapping[str, str] = field(default_factory=dict)
-    drivers: Mapping[str, str] = field(default_factory=dict)
+class Description:
+    facts: Mapping[str, Fact]
+    contradictions: tuple[BadInput, ...]
 
-    def identity(self) -> object:
-        """The parts that bear on a result. A new disk or kernel is no reason to run again."""
-        prefixes = ("accelerator", "host_processor")
-        return {k: v for k, v in self.fields.items() if k.startswith(prefixes)}, self.drivers
+    @property
+    def values(self) -> dict[str, str]:
+        """The content of the system's JSON file."""
+        known = {name: fact.value for name, fact in self.facts.items()}
+        return dict.fromkeys(schemas.fields("system"), "") | known
 
-
-def probe_hardware(devices: Devices | None) -> Hardware:
-    """Describes this machine, so it is only for servers that run on it."""
-    host = describe_host()
-    if devices is None:
-        return Hardware(host)
-    fields = host | {"accelerators_per_node": str(len(devices.ids))}
-    if not devices.ids:
-        absent = [name for name in schemas.fields("system") if name.startswith("accelerator_")]
-        return Hardware(fields | dict.fromkeys(absent, "N/A"))
-    if len(devices.ids) == 1:
-        fields["accelerator_interconnect"] = "N/A"
-    gpus, drivers = nvml.describe(devices.ids) if devices.vendor == "nvidia" else ({}, {})
-    return Hardware(fields | gpus, drivers)
+    @property
+    def undeclared(self) -> list[str]:
+        return schemas.blank_fields("system", self.values)
 
 
-def describe(system: System, hardware: Hardware, software: Mapping[str, str]) -> dict[str, str]:
-    """`software` is the engine's, with the framework first. It is empty until the engine is up."""
-    stack = [f"{name} {version}" for name, version in {**software, **hardware.drivers}.items()]
-    description = {
-        **dict.fromkeys(schemas.fields("system"), ""),
-        "submitter": system.submitter,
-        "division": system.division,
-        "status": system.status,
-        "system_type": system.type,
-        "system_name": system.id,
-        **hardware.fields,
-        "framework": stack[0] if software else "",
-        "other_software_stack": ", ".join(stack),
-        **system.declared,
+def describe(
+    system: System,
+    hardware: Hardware,
+    software: Mapping[str, str],
+    software_origin: Origin = "detected",
+) -> Description:
+    """`software` is the engine's, with the framework first. It is empty if that is not known."""
+    found = dict(hardware.facts)
+    if software:
+        stack = [f"{n} {version}" for n, version in {**software, **hardware.choice.drivers}.items()]
+        found["framework"] = Fact(stack[0], software_origin)
+        found["other_software_stack"] = Fact(", ".join(stack), software_origin)
+    facts = {
+        **_declared({"system_name": system.id}),
+        **_declared(_carried_over(system, found)),
+        **found,
+        **_declared(system.declared),
+        **_declared(
+            {
+                "submitter": system.submitter,
+                "division": system.division,
+                "status": system.status,
+                "system_type": system.type,
+            }
+        ),
     }
+    _add_notes(facts, "hw_notes", hardware.notes)
     if system.is_rehearsal:
-        mark = f"{layout.REHEARSAL_MARK}: not a result, and not for submission."
-        description["sw_notes"] = f"{mark} {description['sw_notes']}".strip()
-    return description
+        _add_notes(facts, "sw_notes", (layout.REHEARSAL_NOTE,))
+    return Description(facts, tuple(_contradictions(system, found)))
+
+
+def _declared(values: Mapping[str, str]) -> dict[str, Fact]:
+    return {name: Fact(value, "declared") for name, value in values.items()}
+
+
+def _carried_over(system: System, found: Mapping[str, Fact]) -> dict[str, str]:
+    """What an earlier file says of another model of GPU or processor does not hold for this one."""
+    earlier = system.earlier.fields if system.earlier else {}
+    replaced = tuple(
+        prefix
+        for prefix in ("accelerator", "host_processor")
+        if _differs(f"{prefix}_model_name", earlier, found)
+    )
+    return {name: value for name, value in earlier.items() if not name.startswith(replaced)}
+
+
+def _add_notes(facts: dict[str, Fact], name: str, notes: tuple[str, ...]) -> None:
+    own = facts.get(name, Fact("", "detected"))
+    if new := [note for note in notes if note not in own.value]:
+        facts[name] = Fact(" ".join([*new, own.value]).strip(), own.origin)
+
+
+def _differs(name: str, stated: Mapping[str, str], found: Mapping[str, Fact]) -> bool:
+    return name in stated and name in found and contradicts(name, stated[name], found[name].value)
+
+
+def _contradictions(system: System, found: Mapping[str, Fact]) -> Iterator[BadInput]:
+    earlier = system.earlier
+    for name, fact in found.items():
+        actual = f"and this system has {fact.value!r}"
+        if _differs(name, system.declared, found):
+            message = f"{name} is declared as {system.declared[name]!r}, {actual}."
+            fix = "The declared value is used. Remove it unless you know it to be right."
+            yield system.document.error(("system", "declared", name), message, fix)
+        elif earlier and name not in system.declared and _differs(name, earlier.fields, found):
+            message = f"{name} is {earlier.fields[name]!r} here, {actual}."
+            fix = "The detected value is used. To overrule it, use system.declared."
+            yield earlier.document.error((name,), message, fix)

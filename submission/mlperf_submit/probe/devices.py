@@ -2,56 +2,93 @@
 
 import math
 import os
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from mlperf_submit.config import System
-from mlperf_submit.probe import nvml
+from mlperf_submit.errors import BadInput
+from mlperf_submit.probe.gpu import Gpu
+from mlperf_submit.probe.inventory import take_inventory
 from mlperf_submit.runs import Devices, Vendor
 
-_KFD_NODES = Path("/sys/class/kfd/kfd/topology/nodes")
-_VISIBLE = {"nvidia": "CUDA_VISIBLE_DEVICES", "amd": "HIP_VISIBLE_DEVICES"}
+# Each variable picks from what the one before it left.
+_VISIBLE = {
+    "nvidia": ("CUDA_VISIBLE_DEVICES",),
+    "amd": ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"),
+}
 _PARALLELISM = ("tensor-parallel-size", "pipeline-parallel-size", "data-parallel-size")
 
 
-def choose_devices(system: System) -> Devices | None:
-    """None if that cannot be known: a server that we did not start uses which GPUs it likes."""
-    chosen, ours = system.engine.gpus, system.engine.kind != "endpoint"
-    if chosen == ():
-        return Devices()
-    vendor, present = _installed()
-    if not ours and chosen is None:
-        return None if vendor else Devices()
+@dataclass(frozen=True)
+class Choice:
+    """With no GPU in it, the engine runs on the CPU."""
 
-    def refuse(message: str, fix: str) -> Exception:
+    vendor: Vendor | None = None
+    gpus: tuple[Gpu, ...] = ()
+    drivers: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def devices(self) -> Devices:
+        by_uuid = self.vendor == "nvidia"  # a MIG slice has no index of its own
+        ids = (gpu.handle if gpu.slice and by_uuid else str(gpu.index) for gpu in self.gpus)
+        return Devices(self.vendor, tuple(ids), tuple(gpu.handle for gpu in self.gpus))
+
+
+def choose_gpus(system: System) -> Choice | None:
+    """None if that cannot be known: a server that we did not start uses which GPUs it likes."""
+    listed, ours = system.engine.gpus, system.engine.kind != "endpoint"
+    if listed == ():
+        return Choice()
+    vendor, inventory = take_inventory()
+    if not ours and listed is None:
+        return None if vendor else Choice()
+
+    def refuse(message: str, fix: str) -> BadInput:
         return system.document.error(("engine", "gpus"), message, fix)
 
-    if chosen and max(chosen) >= present:
-        message = f"GPU {max(chosen)} is asked for, and this machine has {present} GPU(s)."
+    numbered = _numbered(inventory.gpus)
+    if listed and max(listed) >= len(numbered):
+        message = f"GPU {max(listed)} is asked for, and this machine has {len(numbered)} GPU(s)."
         raise refuse(message, "Correct engine.gpus, or try the file with --simulate.")
     if not vendor:
-        return Devices()
-    if not ours:
-        return Devices(vendor, tuple(map(str, chosen or ())))
+        return Choice()
+    gpus = [numbered[index] for index in listed or ()]
+    if ours:
+        sizes = {
+            math.prod(scenario.vllm.get(flag, 1) for flag in _PARALLELISM)
+            for benchmark in system.benchmarks
+            for scenario in benchmark.scenarios
+        }
+        if len(sizes) > 1:
+            raise refuse("The scenarios use different numbers of GPUs.", "Give each size a file.")
+        needed = sizes.pop()
+        gpus = gpus or _visible(vendor, inventory.gpus)[:needed]
+        if len(gpus) != needed:
+            message = f"vLLM's parallel sizes use {needed} GPU(s), and it is given {len(gpus)}."
+            fix = f"Make engine.gpus (or {_VISIBLE[vendor][-1]}) and the sizes agree."
+            raise refuse(message, fix)
+    return Choice(vendor, tuple(gpus), inventory.software)
 
-    sizes = {
-        math.prod(scenario.vllm.get(flag, 1) for flag in _PARALLELISM)
-        for benchmark in system.benchmarks
-        for scenario in benchmark.scenarios
-    }
-    if len(sizes) > 1:
-        raise refuse("The scenarios use different numbers of GPUs.", "Give each size a file.")
-    needed = sizes.pop()
-    visible = os.environ.get(_VISIBLE[vendor], ",".join(map(str, range(present))))
-    ids = list(map(str, chosen)) if chosen else visible.replace(",", " ").split()[:needed]
-    if len(ids) != needed:
-        message = f"vLLM's parallel sizes use {needed} GPU(s), and it is given {len(ids)}."
-        raise refuse(message, f"Make engine.gpus (or {_VISIBLE[vendor]}) and the sizes agree.")
-    return Devices(vendor, tuple(ids))
+
+def _numbered(gpus: Sequence[Gpu]) -> list[Gpu]:
+    """The index of a GPU under MIG stands for its first slice, as it does for CUDA."""
+    first = {gpu.index: gpu for gpu in reversed(gpus)}
+    return [first[index] for index in sorted(first)]
 
 
-def _installed() -> tuple[Vendor | None, int]:
-    if count := nvml.count():
-        return "nvidia", count
-    # The kernel lists processors among ROCm's nodes too, with an id of 0.
-    count = sum(path.read_text().strip() != "0" for path in _KFD_NODES.glob("*/gpu_id"))
-    return ("amd", count) if count else (None, 0)
+def _visible(vendor: Vendor, gpus: Sequence[Gpu]) -> list[Gpu]:
+    pool = _numbered(gpus)
+    for variable in _VISIBLE[vendor]:
+        if variable in os.environ:
+            names = os.environ[variable].replace(",", " ").split()
+            pool = [_named(name, pool, gpus, variable) for name in names]
+    return pool
+
+
+def _named(name: str, pool: Sequence[Gpu], gpus: Sequence[Gpu], variable: str) -> Gpu:
+    if name.isdecimal() and int(name) < len(pool):
+        return pool[int(name)]
+    if found := [gpu for gpu in gpus if gpu.handle.startswith(name)]:  # CUDA takes a UUID's start
+        return found[0]
+    message = f"{variable} names {name}, which is not a GPU of this machine."
+    raise BadInput(message, "Correct it, or list the GPUs in engine.gpus.")

@@ -12,6 +12,7 @@ _TYPES = {
     "float32": "fp32",
     "float": "fp32",
 }
+_TYPE_KEYS = ("dtype", "torch_dtype")
 _UNCHANGED = "none"
 
 
@@ -19,7 +20,8 @@ def measurements(
     benchmark: BenchmarkConfig, checkpoint: Checkpoint, flags: VllmSettings
 ) -> dict[str, str]:
     config, model = checkpoint.config, checkpoint.model
-    stored = config.get("dtype") or config.get("torch_dtype") or ""
+    language = config.get("text_config") or {}  # where a model has several parts
+    stored = next((c[k] for c in (config, language) for k in _TYPE_KEYS if c.get(k)), "")
     running = stored if flags.get("dtype", "auto") == "auto" else str(flags["dtype"])
     weights = _TYPES.get(running, running)
     changes = [f"cast to {weights} when loaded"] if weights != _TYPES.get(stored, stored) else []
@@ -56,8 +58,18 @@ def is_quantized(checkpoint: Checkpoint, flags: VllmSettings, described: dict[st
 
 def _quantized_type(quantization: dict[str, Any]) -> str:
     """Blank for a scheme that is not known here, so that the user has to declare it."""
-    if (method := quantization.get("quant_method")) in ("fp8", "mxfp4"):
+    method = quantization.get("quant_method")
+    if method in ("fp8", "mxfp4"):
         return str(method)
+    if method in ("awq", "gptq") and "bits" in quantization:
+        return f"int{quantization['bits']}"
+    if algorithm := quantization.get("quant_algo"):  # NVIDIA's Model Optimizer
+        return str(algorithm).lower()
+    if weight := quantization.get("global_quant_config", {}).get("weight"):  # AMD's Quark
+        block_scaled = "mx" if weight.get("scale_format") == "e8m0" else ""
+        return block_scaled + str(weight.get("dtype", "")).partition("_")[0]
+    if (packed := str(quantization.get("format")).partition("-")[0]) in ("nvfp4", "mxfp4"):
+        return packed
     groups = (
         group.get("weights") or {} for group in quantization.get("config_groups", {}).values()
     )

@@ -11,6 +11,7 @@ from aiohttp import web
 from tokenizers import Tokenizer
 
 from mlperf_submit.config import Fault
+from mlperf_submit.engines.stand_in import VERSION
 from mlperf_submit.engines.stand_in.app import Behaviour, StandIn
 
 
@@ -37,6 +38,7 @@ def serve(behaviour: Behaviour, host: str, port: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=VERSION)
     parser.add_argument("command", choices=["serve"])
     parser.add_argument("model", type=Path)
     parser.add_argument("--host", default="127.0.0.1")

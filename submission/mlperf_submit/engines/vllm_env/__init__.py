@@ -15,7 +15,7 @@ from mlperf_submit.errors import BadInput
 from mlperf_submit.progress import Progress
 from mlperf_submit.resources import cache_dir
 
-__all__ = ["VERSION", "Installation", "choose_route", "forced_route", "install"]
+__all__ = ["VERSION", "Installation", "choose_route", "find", "forced_route", "install"]
 
 ROUTE_VARIABLE = "MLPERF_SUBMIT_VLLM_ROUTE"
 CPU_WHEEL = (
@@ -59,16 +59,23 @@ def forced_route() -> str | None:
 
 
 def choose_route(gpu_vendor: str | None) -> str:
+    return _settled_route(gpu_vendor) or ("cpu" if _can_reach(CPU_WHEEL) else "source")
+
+
+def find(gpu_vendor: str | None) -> Installation | None:
+    """What `install` would give, if that is already set up."""
+    route = _settled_route(gpu_vendor)
+    return _installation(route) if route and _is_ready(_folder(route)) else None
+
+
+def _settled_route(gpu_vendor: str | None) -> str | None:
     if forced := forced_route():
         return forced
     if gpu_vendor:
         return {"nvidia": "cuda", "amd": "rocm"}[gpu_vendor]
     # What is already set up comes first, so that a passing network fault does not swap the
     # engine under a campaign.
-    for route in ("cpu", "source"):
-        if _is_ready(_folder(route)):
-            return route
-    return "cpu" if _can_reach(CPU_WHEEL) else "source"
+    return next((route for route in ("cpu", "source") if _is_ready(_folder(route))), None)
 
 
 def install(route: str, progress: Progress) -> Installation:
@@ -91,7 +98,11 @@ def install(route: str, progress: Progress) -> Installation:
             (folder / "ready").touch()
     finally:
         lock.release()
-    return Installation(shop.python.with_name("vllm"), route)
+    return _installation(route)
+
+
+def _installation(route: str) -> Installation:
+    return Installation(_folder(route) / "env/bin/vllm", route)
 
 
 def _folder(route: str) -> Path:

@@ -1,0 +1,59 @@
+"""`mlperf-submit build`"""
+
+import json
+
+import click
+
+from mlperf_submit.cli import options
+
+
+@click.command()
+@options.system
+@click.option(
+    "--target",
+    type=click.Choice(["cuda", "rocm", "cpu"]),
+    help="Which of vLLM's images to build on.  [default: as this machine's GPUs need]",
+)
+@click.option("--base-image", metavar="IMAGE", help="Another image with vLLM to build on.")
+@click.option("--update", is_flag=True, help="Resolve every pin again, and rewrite the lock file.")
+@click.option("--no-cache", is_flag=True, help="Build every step again.")
+@options.output_format()
+def build(
+    name: str,
+    target: str | None,
+    base_image: str | None,
+    update: bool,
+    no_cache: bool,
+    output_format: str,
+) -> None:
+    """Build the pinned container of SYSTEM, with Docker or Podman.
+
+    The first build writes a lock file beside the system file, and later builds obey it. The last
+    line of output is the image's name.
+
+    \b
+    Example:
+      mlperf-submit build l40s-llama3.1-8b --target cuda
+    """
+    if target and base_image:
+        raise click.UsageError("Give --target or --base-image, and not both.")
+
+    from mlperf_submit.campaign import build as job
+    from mlperf_submit.config import find_system_file, load_system
+    from mlperf_submit.config.lock import lock_path
+    from mlperf_submit.progress import Progress
+
+    system = load_system(path := find_system_file(name))
+    image = job.build(system, Progress(), base=base_image or target, update=update, afresh=no_cache)
+    facts = {
+        "image": image.tag,
+        "id": image.id,
+        "digest": image.digest,
+        "base_image": image.base.reference,
+        "lock": str(lock_path(path)),
+    }
+    if output_format == "json":
+        click.echo(json.dumps(facts | {"reproducible": image.is_reproducible}, indent=2))
+    else:
+        table = options.table([key, value] for key, value in facts.items() if value)
+        click.echo(f"{table}\n{image.promise}\n{image.tag}")

@@ -1,0 +1,92 @@
+"""`mlperf-submit describe`"""
+
+import json
+import sys
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from mlperf_submit.cli import options
+
+if TYPE_CHECKING:
+    from mlperf_submit.probe.description import Description
+
+
+@click.command()
+@options.system
+@click.option(
+    "-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write the JSON here."
+)
+@click.option(
+    "--from",
+    "earlier",
+    type=click.Path(path_type=Path),
+    help="An existing system JSON, for the fields that cannot be detected.",
+)
+@click.option("--origins", is_flag=True, help="Show where each value comes from.")
+@click.option("--strict", is_flag=True, help="Exit 1 if a field is blank or contradicted.")
+@click.option(
+    "--format",
+    "output_format",
+    type=click.Choice(["text", "json"]),
+    help="The form of --origins. The description itself is JSON.",
+)
+def describe(
+    name: str,
+    output: Path | None,
+    earlier: Path | None,
+    origins: bool,
+    strict: bool,
+    output_format: str | None,
+) -> None:
+    """Print the system description of SYSTEM, and list what is still to be declared.
+
+    It needs no root, and installs and starts nothing.
+
+    \b
+    Example:
+      mlperf-submit describe demo --origins
+    """
+    from mlperf_submit.campaign.gaps import undeclared_fields
+    from mlperf_submit.campaign.survey import describe_now
+    from mlperf_submit.config import find_system_file, load_system
+    from mlperf_submit.config.earlier import read_earlier
+    from mlperf_submit.files import write_atomically
+    from mlperf_submit.progress import Progress
+
+    system, progress = load_system(find_system_file(name)), Progress()
+    if earlier:
+        system = replace(system, earlier=read_earlier(earlier))
+    description = describe_now(system, progress)
+    text = json.dumps(description.values, indent=2)
+    if output:
+        write_atomically(output, f"{text}\n".encode())
+    if origins and output_format == "json":
+        click.echo(json.dumps(_as_json(description), indent=2))
+    elif origins or output_format == "text":
+        click.echo(_as_table(description))
+    elif not output:
+        click.echo(text)
+    for problem in (*description.contradictions, *undeclared_fields(system, description)):
+        progress.warn(problem)
+    sys.exit(strict and bool(description.contradictions or description.undeclared))
+
+
+def _as_json(description: "Description") -> dict[str, object]:
+    blank = {name: {"value": "", "origin": None} for name in description.values}
+    return {
+        "fields": blank | {name: asdict(fact) for name, fact in description.facts.items()},
+        "undeclared": description.undeclared,
+        "contradictions": [options.error_as_json(error) for error in description.contradictions],
+    }
+
+
+def _as_table(description: "Description") -> str:
+    def origin(name: str) -> str:
+        if fact := description.facts.get(name):
+            return fact.origin
+        return "missing" if name in description.undeclared else "optional"
+
+    return options.table([name, origin(name), value] for name, value in description.values.items())

@@ -1,0 +1,99 @@
+"""The accelerator's fields of the system description, from the GPUs that the engine uses."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from itertools import combinations
+
+from mlperf_check import schemas
+from mlperf_submit.probe.catalogue import look_up
+from mlperf_submit.probe.facts import NONE, Fact, detected, tally
+from mlperf_submit.probe.gpu import Gpu
+
+
+def describe_accelerators(gpus: Sequence[Gpu]) -> dict[str, Fact]:
+    """Slices count as the GPUs that they are cut from, as in published results."""
+    boards = _boards(gpus)
+    fields = detected({"accelerators_per_node": str(len(boards))})
+    if not boards:
+        names = (name for name in schemas.fields("system") if name.startswith("accelerator_"))
+        return fields | detected(dict.fromkeys(names, NONE))
+    each = [_describe_one(board) for board in boards]
+    for name in each[0]:
+        facts = [described[name] for described in each if name in described]
+        if len(facts) == len(each):
+            values = [fact.value for fact in facts]
+            looked_up = any(fact.origin == "looked up" for fact in facts)
+            value = values[0] if len(set(values)) == 1 else tally(values)
+            fields[name] = Fact(value, "looked up" if looked_up else "detected")
+    if (model := fields.get("accelerator_model_name")) and (slices := _slices(gpus)):
+        fields["accelerator_model_name"] = Fact(f"{model.value} ({slices})", model.origin)
+    return fields | detected(_interconnect(boards))
+
+
+def notes(gpus: Sequence[Gpu]) -> Iterator[str]:
+    """Settings that bear on a result and have no field of their own."""
+    settings: dict[str, Callable[[Gpu], object]] = {
+        "GPU power limit": lambda gpu: gpu.watts and f"{gpu.watts} W",
+        "GPU ECC": lambda gpu: None if gpu.ecc is None else "on" if gpu.ecc else "off",
+        "GPU partitioning": lambda gpu: gpu.mode,
+    }
+    for title, read in settings.items():
+        if values := dict.fromkeys(filter(None, map(read, gpus))):
+            yield f"{title}: {', '.join(map(str, values))}."
+
+
+def _boards(gpus: Sequence[Gpu]) -> list[Gpu]:
+    return list({gpu.board: gpu for gpu in reversed(gpus)}.values())[::-1]
+
+
+def _slices(gpus: Sequence[Gpu]) -> str:
+    return tally(gpu.slice for gpu in gpus if gpu.slice)
+
+
+def _describe_one(gpu: Gpu) -> dict[str, Fact]:
+    memory_clock = f", memory {gpu.memory_megahertz} MHz" if gpu.memory_megahertz else ""
+    size = gpu.memory_bytes and math.ceil(gpu.memory_bytes / 2**30)
+    fields = detected(
+        {
+            "accelerator_model_name": gpu.name or "",
+            "accelerator_memory_capacity": f"{size} GB" if size else "",
+            "accelerator_memory_configuration": gpu.memory_type or "",
+            "accelerator_host_interconnect": gpu.host_link or "",
+            "accelerator_frequency": f"{gpu.megahertz} MHz{memory_clock}" if gpu.megahertz else "",
+            "accelerator_on-chip_memories": gpu.caches or "",
+        }
+    )
+    if model := look_up(gpu):
+        published = {
+            "accelerator_model_name": model.name,
+            "accelerator_memory_capacity": f"{model.gigabytes} GB",
+            "accelerator_memory_configuration": model.memory,
+            "accelerator_host_interconnect": model.host_link,
+        }
+        for name, value in published.items():
+            if value and (name not in fields or fields[name].value != value):
+                fields[name] = Fact(value, "looked up")
+    return fields
+
+
+def _interconnect(boards: Sequence[Gpu]) -> dict[str, str]:
+    pairs = list(combinations(boards, 2))
+    direct = [(a, b) for a, b in pairs if b.board in a.peers]
+    links = ", ".join(dict.fromkeys(board.link for board in boards if board.link))
+    if not pairs:
+        kind, topology = NONE, NONE
+    elif any(board.link is None for board in boards):
+        kind, topology = "", ""
+    elif all(board.switched for board in boards):
+        kind, topology = links, "NVSwitch"
+    elif direct == pairs:
+        kind, topology = links, "Fully connected mesh"
+    elif direct:
+        joined = ", ".join(f"{a.index}-{b.index}" for a, b in direct)
+        kind, topology = f"{links} and PCIe", f"Direct links between GPUs {joined}"
+    elif any(board.link and not board.peers for board in boards):
+        kind, topology = links, ""  # the driver does not say where the links lead
+    else:
+        kind = ", ".join(dict.fromkeys(board.host_link or "PCIe" for board in boards))
+        topology = "PCIe only"
+    return {"accelerator_interconnect": kind, "accelerator_interconnect_topology": topology}

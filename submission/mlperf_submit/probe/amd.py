@@ -1,0 +1,120 @@
+"""AMD GPUs, through the host's AMD SMI: `python -m mlperf_submit.probe.amd`."""
+
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from mlperf_submit.probe.gpu import Gpu, Inventory, report
+
+_DRIVER_NOT_LOADED = 34
+_XGMI = 2
+_WHOLE = "SPX"
+
+
+def take_inventory() -> Inventory:
+    # AMD ships the module with ROCm. The package of that name on the index is not theirs.
+    rocm = os.environ.get("ROCM_HOME") or os.environ.get("ROCM_PATH") or "/opt/rocm"
+    sys.path.append(str(Path(rocm, "share/amd_smi")))
+    try:
+        smi = importlib.import_module("amdsmi")
+    except (ModuleNotFoundError, KeyError):  # it raises the latter when it finds no library
+        return Inventory(absent="AMD SMI is not installed")
+    except (AttributeError, ImportError, OSError) as error:
+        return Inventory(broken=f"the amdsmi module does not fit its library ({error})")
+    try:
+        smi.amdsmi_init()
+        return _Reader(smi, smi.amdsmi_get_processor_handles()).inventory()
+    except smi.AmdSmiLibraryException as error:
+        cause = " ".join(str(error).split())
+        is_absent = error.get_error_code() == _DRIVER_NOT_LOADED
+        return Inventory(absent=cause) if is_absent else Inventory(broken=cause)
+
+
+class _Reader:
+    def __init__(self, smi: Any, devices: Sequence[Any]) -> None:
+        self._smi = smi
+        self._devices = devices
+        self._boards = [
+            self._ask("get_gpu_asic_info", device, key="asic_serial") or str(position)
+            for position, device in enumerate(devices)
+        ]
+
+    def inventory(self) -> Inventory:
+        if not self._devices:
+            return Inventory()
+        driver = self._ask("get_gpu_driver_info", self._devices[0], key="driver_version")
+        found, rocm = self._ask("get_rocm_version") or (False, "")
+        software = {"amdgpu driver": driver, "host ROCm": found and rocm}
+        gpus = sorted(map(self._gpu, range(len(self._devices))), key=lambda gpu: gpu.index)
+        return Inventory(tuple(gpus), {name: found for name, found in software.items() if found})
+
+    def _ask(self, query: str, *arguments: object, key: str | None = None) -> Any:
+        """None if this release lacks the query, or the device does not answer it."""
+        try:
+            answer = getattr(self._smi, f"amdsmi_{query}")(*arguments)
+        except (AttributeError, self._smi.AmdSmiException):
+            return None
+        answer = answer.get(key) if key else answer
+        return None if answer == "N/A" else answer
+
+    def _gpu(self, position: int) -> Gpu:
+        smi, device, board = self._smi, self._devices[position], self._boards[position]
+
+        def ask(query: str, *arguments: object, key: str | None = None) -> Any:
+            return self._ask(query, device, *arguments, key=key)
+
+        index = ask("get_gpu_enumeration_info", key="hip_id")  # AMD SMI's own order is not HIP's
+        node = ask("get_gpu_enumeration_info", key="drm_render")
+        compute, memory = ask("get_gpu_compute_partition"), ask("get_gpu_memory_partition")
+        is_whole = compute in (None, _WHOLE)
+        microwatts = ask("get_power_cap_info", key="power_cap")
+        ecc_blocks = ask("get_gpu_ecc_enabled")
+        kinds = {
+            other: ask("topo_get_link_type", peer, key="type")
+            for other, peer in zip(self._boards, self._devices, strict=True)
+            if other != board
+        }
+        peers = tuple(other for other, kind in kinds.items() if kind == _XGMI)
+        return Gpu(
+            index=position if index is None else index,
+            handle="" if node is None else f"/dev/dri/renderD{node}",
+            board=board,
+            slice=None if is_whole else f"{compute} partition",
+            name=ask("get_gpu_asic_info", key="market_name"),
+            device_id=ask("get_gpu_asic_info", key="device_id"),
+            memory_bytes=ask("get_gpu_memory_total", smi.AmdSmiMemoryType.VRAM)
+            if is_whole
+            else None,
+            memory_type=self._memory_type(ask("get_gpu_vram_info", key="vram_type")),
+            caches=_caches(ask("get_gpu_cache_info", key="cache") or ()) if is_whole else None,
+            host_link=_pcie(ask("get_pcie_info", key="pcie_static") or {}),
+            link="xGMI" if peers else None if None in kinds.values() else "",
+            peers=peers,
+            megahertz=ask("get_clock_info", smi.AmdSmiClkType.GFX, key="max_clk"),
+            memory_megahertz=ask("get_clock_info", smi.AmdSmiClkType.MEM, key="max_clk"),
+            watts=microwatts // 10**6 if microwatts else None,
+            ecc=None if ecc_blocks is None else bool(ecc_blocks),
+            mode=" ".join(filter(None, (compute, memory))) or None,
+        )
+
+    def _memory_type(self, code: int | None) -> str | None:
+        names = {kind.value: kind.name for kind in getattr(self._smi, "AmdSmiVramType", ())}
+        return names.get(code) if code else None
+
+
+def _pcie(static: dict[str, Any]) -> str | None:
+    generation, width = static.get("pcie_interface_version"), static.get("max_pcie_width")
+    known = isinstance(generation, int) and isinstance(width, int) and generation and width
+    return f"PCIe Gen{generation} x{width}" if known else None
+
+
+def _caches(caches: Sequence[dict[str, Any]]) -> str | None:
+    shared = (cache for cache in caches if cache["cache_level"] > 1)
+    return ", ".join(f"L{c['cache_level']}: {c['cache_size'] / 1024:g} MB" for c in shared) or None
+
+
+if __name__ == "__main__":
+    report(take_inventory)

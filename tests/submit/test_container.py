@@ -1,0 +1,188 @@
+"""The real Containerfile on real Podman, with the stand-in server inside."""
+
+import json
+import re
+import shlex
+import shutil
+import tarfile
+import uuid
+from pathlib import Path
+
+import pytest
+
+from mlperf_submit.config.lock import read_lock
+from mlperf_submit.processes import spawn
+from tests.support import podman as support
+from tests.support.podman import BASE
+from tests.support.servers import wait_for
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("podman"), pytest.mark.timeout(900)]
+
+SECRET = "s3cret-value-of-the-token"
+
+
+@pytest.fixture(scope="module")
+def podman(tmp_path_factory):
+    podman = support.set_up(tmp_path_factory.mktemp("pod"))
+    yield podman
+    podman("rm", "--all", "--force", "--time=0")
+    podman("rmi", "--all", "--force")
+
+
+@pytest.fixture
+def boxed(project, podman, monkeypatch):
+    for name, value in podman.env.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.delenv("DOCKER_HOST", raising=False)
+    monkeypatch.setenv("MLPERF_SUBMIT_CACHE", str(project.root / "cache"))
+    project.engine.update(kind="container", runtime="podman", base_image=BASE, gpus=[])
+    return project
+
+
+@pytest.fixture
+def sdk_only(boxed, podman, monkeypatch):
+    """As on Docker: there is a socket, and no podman command."""
+    socket = podman.root / "api.sock"
+    service = [shutil.which("podman"), "system", "service", "--time=0", f"unix://{socket}"]
+    with spawn(service, podman.root / "service.log"):
+        wait_for(socket.exists)
+        yield {"DOCKER_HOST": f"unix://{socket}", "PATH": str(boxed.root)}
+
+
+def build(project, *options, env=None):
+    done = project.run("build", project.save(), "--format=json", *options, env=env)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def test_a_campaign_builds_serves_and_can_be_rebuilt_from_its_tarball(boxed, podman):
+    boxed.engine.update(pass_env=["MY_TOKEN"], shm_size="96m")
+    done = boxed.submit(env={"MY_TOKEN": SECRET})
+    assert done.returncode == 0, done.stderr
+    assert podman.containers() == []
+    assert re.search(r"token is \[\*\*\*\].* shm +96 ", (boxed.store / "servers/1.log").read_text())
+    assert "Building" not in boxed.submit(env={"MY_TOKEN": SECRET}).stderr
+
+    with tarfile.open(done.stdout.splitlines()[-1]) as tar:
+        tar.extractall(boxed.root / "review", filter="data")
+    files = [path for path in boxed.root.rglob("*") if path.is_file()]
+    assert not [path for path in files if SECRET.encode() in path.read_bytes()]
+    src = boxed.root / "review/closed/Acme/src"
+    assert read_lock(src / "box.lock") == read_lock(boxed.root / "system.lock")
+    described = json.loads((src.parent / "systems/box.json").read_text())
+    assert f"base image {read_lock(src / 'box.lock').base_image.reference}" in str(described)
+
+    first = build(boxed)
+    readme = (src / "llama3.1-8b/README.md").read_text()
+    assert first["id"] in readme
+    podman(*shlex.split(re.search("^podman (.*)", readme, re.M)[1]), "--no-cache", cwd=src)
+    assert build(boxed) == first
+    assert first["reproducible"]
+    assert "ca.pem" not in podman("history", "--no-trunc", first["image"])
+    assert "version" in podman("run", "--rm", "--network=none", first["image"], "--version")
+
+
+def test_a_killed_campaign_leaves_nothing_running_and_only_its_own_is_removed(boxed, podman):
+    boxed.only("Offline")
+    boxed.engine.update(env={"FAULT": "--fault stall"}, pass_env=["MY_TOKEN"])
+    podman("create", "--name=theirs", "--network=none", BASE, "true")
+    with boxed.start("submit", boxed.save(), env={"MY_TOKEN": SECRET}) as process:
+        try:
+            wait_for(lambda: list(boxed.store.rglob("status.json")) or process.poll(), 600)
+            (ours,) = set(podman.containers()) - {"theirs"}
+            assert SECRET not in podman("inspect", ours)
+        finally:
+            process.kill()
+    wait_for(lambda: not podman("ps", "--quiet"))
+    del boxed.engine["env"], boxed.engine["pass_env"]
+    done = boxed.submit()
+    assert (done.returncode, "left by a killed campaign" in done.stderr) == (0, True)
+    assert podman.containers() == ["theirs"]
+    podman("rm", "theirs")
+
+
+def test_a_server_that_dies_gives_its_last_words(boxed, podman):
+    boxed.engine["env"] = {"FAULT": "--fault no-start"}
+    done = boxed.submit()
+    assert (done.returncode, "| Injected fault: no-start" in done.stderr) == (3, True)
+    assert podman.containers() == []
+
+
+def test_the_lock_outlasts_a_tag_that_moves(boxed, podman):
+    podman("tag", BASE, moving := "localhost/test-base:moving")
+    boxed.engine["base_image"] = moving
+    first = build(boxed)
+    podman.derive(moving, f"FROM {BASE}", "RUN rm /usr/bin/python3")
+    assert build(boxed) == first
+    lock = (boxed.root / "system.lock").read_text()
+
+    done = boxed.run("build", boxed.path, "--update")
+    assert done.returncode == 3
+    assert re.search(r"The build failed.*\| .*python3: not found", done.stderr, re.S)
+    assert (boxed.root / "system.lock").read_text() == lock
+
+    boxed.engine["base_image"] = BASE
+    done = boxed.run("build", boxed.save())
+    assert (done.returncode, "--update" in done.stderr) == (2, True)
+    (boxed.root / "system.lock").write_text(re.sub("sha256:.", "sha256:x", lock))
+    build(boxed, "--update")
+    assert read_lock(boxed.root / "system.lock").base_image.name == BASE
+
+
+def test_a_base_that_is_not_there(boxed):
+    boxed.engine["base_image"] = "localhost/nothing:1"
+    done = boxed.submit()
+    assert (done.returncode, "localhost/nothing:1 cannot be had" in done.stderr) == (3, True)
+
+
+@pytest.fixture
+def cdi(gpu_doubles):
+    """Device definitions as nvidia-ctk writes them, which give a container the test library."""
+    if Path("/dev/nvidiactl").exists():
+        pytest.skip("this machine's own definitions would clash")
+    mount = {"hostPath": str(gpu_doubles), "containerPath": "/driver", "options": ["ro", "bind"]}
+    edits = {"mounts": [mount], "env": ["LD_LIBRARY_PATH=/driver"]}
+    devices = [{"name": f"GPU-{n}-aa", "containerEdits": {"env": ["TEST_GPUS=H100"]}} for n in "01"]
+    path = Path(f"/var/run/cdi/test-{uuid.uuid4().hex}.json")
+    path.parent.mkdir(exist_ok=True)
+    spec = {"cdiVersion": "0.5.0", "kind": "nvidia.com/gpu", "containerEdits": edits}
+    path.write_text(json.dumps(spec | {"devices": devices}))
+    yield
+    path.unlink()
+
+
+def test_gpus_reach_the_container_and_are_confirmed_there(boxed, install_gpus, cdi):
+    install_gpus("H100", "H100")
+    boxed.only("Offline")
+    boxed.benchmark["vllm"] = {}
+    boxed.engine.update(kind="container", gpus=[0])
+    done = boxed.submit()
+    assert done.returncode == 0, done.stderr
+    assert "Confirmed inside the container: GPU-0-aa" in (boxed.store / "servers/1.log").read_text()
+    boxed.engine["gpus"] = [1]  # its definition gives the wrong GPU
+    done = boxed.submit("--workdir", "other")
+    assert (done.returncode, "was to get exactly GPU-1-aa" in done.stderr) == (3, True)
+
+
+def test_amd_gpus_whose_device_files_are_missing(boxed, install_gpus):
+    if Path("/dev/kfd").exists():
+        pytest.skip("this machine has them")
+    install_gpus("MI300X")
+    boxed.engine.update(kind="container", gpus=[0])
+    done = boxed.submit()
+    assert (done.returncode, "/dev/kfd" in done.stderr.rpartition("error: ")[2]) == (3, True)
+
+
+def test_through_the_sdk_alone(boxed, podman, sdk_only, install_gpus):
+    podman.derive(base := "localhost/test-base:sdk", f"FROM {BASE}", "ENV SDK=1")
+    boxed.engine["base_image"] = base
+    boxed.only("Offline")
+    assert not build(boxed, env=sdk_only)["reproducible"]
+    assert boxed.submit(env=sdk_only).returncode == 0
+
+    install_gpus("H100")  # Podman's API drops the request for it, and says nothing
+    boxed.engine.update(kind="container", gpus=[0])
+    done = boxed.submit(env=sdk_only)
+    assert done.returncode == 3
+    assert "was to get exactly GPU-0-aa, and NVML says" in done.stderr
+    assert podman.containers() == []
