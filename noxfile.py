@@ -12,6 +12,12 @@ PYTHON = None if sys.version_info < (3, 14) else "3.13"  # LoadGen has no wheels
 VLLM_ENV = "submission/mlperf_submit/engines/vllm_env"
 COMMANDS = {  # each takes its arguments after --
     "submit": "Make the runs and write the checked tarball: [SYSTEM] [--rehearse] [--simulate]",
+    "plan": "List the runs, with their state and time: [SYSTEM]",
+    "doctor": "Check in minutes what would fail in hours: [SYSTEM]",
+    "status": "Show where a campaign stands: [SYSTEM]",
+    "run": "Make some of the runs: [SYSTEM] [--scenario NAME] [--kind KIND]",
+    "import": "Copy another harness's logs into the store: SYSTEM LOGS...",
+    "package": "Turn any tree into a checked tarball: TREE -o FILE",
     "describe": "Print the system description: [SYSTEM] [-o FILE]",
     "build": "Build the pinned container: [SYSTEM] [--update]",
     "check": "Check a tree or a tarball: PATH",

@@ -1,40 +1,26 @@
 """Times `mlperf-submit check` beside MLCommons' checker, whole process, in interleaved runs.
 
-    python benchmarks/checker.py CHECKOUT_OF_MLCOMMONS_INFERENCE FOLDER [--format json]
+    python -m benchmarks.checker CHECKOUT_OF_MLCOMMONS_INFERENCE FOLDER [--format json]
 
 FOLDER holds v5.1.tar.xz and v6.0.tar.xz, each with a round's closed/ and open/.
 """
 
 import argparse
-import json
 import os
 import shutil
-import statistics
 import subprocess
 import sys
-import time
-from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
+
+from benchmarks.costs import OURS, Cost, measure, medians, show
 
 ROUNDS = ("v5.1", "v6.0")
 SCALE = 10
 
 
-@dataclass(frozen=True)
-class Cost:
-    seconds: float
-    megabytes: float
-
-
-def measure(command: list[str], cwd: Path) -> Cost:
-    """Both programs get a bytecode cache, as they have once installed."""
-    env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
-    started = time.perf_counter()
-    quiet = subprocess.DEVNULL
-    with subprocess.Popen(command, cwd=cwd, env=env, stdout=quiet, stderr=quiet) as process:
-        _, _, usage = os.wait4(process.pid, 0)
-    cost = Cost(time.perf_counter() - started, usage.ru_maxrss / 1024)
+def checked(command: list[str], cwd: Path) -> Cost:
+    cost = measure(command, cwd, check=False)
     summary = Path(command[-1])
     if not summary.exists() or len(summary.read_text().splitlines()) < 100:
         sys.exit(f"This did not write a summary: {' '.join(command)}")
@@ -44,7 +30,7 @@ def measure(command: list[str], cwd: Path) -> Cost:
 
 def both_rounds(program: list[str], trees: Path, cwd: Path) -> Cost:
     costs = [
-        measure(
+        checked(
             [*program, "--input", str(trees / r), "--version", r, "--csv", str(trees / "out.csv")],
             cwd,
         )
@@ -75,7 +61,7 @@ def main() -> None:
     parser.add_argument("--format", choices=["text", "json"], default="text")
     options = parser.parse_args()
     tools = options.checkout / "tools/submission"
-    ours = [sys.executable, "-m", "mlperf_submit", "check"]
+    ours = [*OURS, "check"]
 
     with TemporaryDirectory() as scratch:
         trees, larger = Path(scratch, "1"), Path(scratch, str(SCALE))
@@ -96,19 +82,12 @@ def main() -> None:
             for _ in range(1 + options.runs)
         ][1:]  # the first turn fills the caches
 
-    figures = {
-        f"{name}_{field}": statistics.median(getattr(turn[name], field) for turn in turns)
-        for name in jobs
-        for field in ("seconds", "megabytes")
-    }
+    figures = medians(turns)
     figures["speed_ratio"] = figures["official_seconds"] / figures["ours_seconds"]
     figures["memory_ratio"] = figures["ours_megabytes"] / figures["official_megabytes"]
     figures["tenfold_time_ratio"] = figures["ours_tenfold_seconds"] / figures["ours_seconds"]
     figures["tenfold_memory_ratio"] = figures["ours_tenfold_megabytes"] / figures["ours_megabytes"]
-    if options.format == "json":
-        print(json.dumps(figures, indent=2))
-    else:
-        print("\n".join(f"{name:24} {value:8.2f}" for name, value in figures.items()))
+    show(figures, options.format)
 
 
 if __name__ == "__main__":

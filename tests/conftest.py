@@ -33,6 +33,17 @@ def _private_cache(request, monkeypatch, tmp_path_factory):
 
 
 @pytest.fixture
+def blank_punkt(tmp_path_factory, monkeypatch):
+    """A full campaign would fetch it. These files are enough for NLTK to load, and know nothing."""
+    folder = tmp_path_factory.mktemp("nltk") / "tokenizers/punkt_tab/english"
+    folder.mkdir(parents=True)
+    for name in ("abbrev_types.txt", "collocations.tab", "ortho_context.tab", "sent_starters.txt"):
+        (folder / name).touch()
+    monkeypatch.setenv("NLTK_DATA", str(folder.parents[2]))
+    monkeypatch.setattr("nltk.data.path", [str(folder.parents[2])])
+
+
+@pytest.fixture
 def project(tmp_path):
     return Project(tmp_path)
 

@@ -18,7 +18,7 @@ from mlperf_check.recognise import recognise
 from mlperf_check.rounds import Round, load_round
 from mlperf_check.rules import registry as books
 from mlperf_check.rules.audit import SPEED_TESTS
-from mlperf_check.subjects import Place, Result, Root, Submitter, System, Trace, results_of
+from mlperf_check.subjects import Packed, Place, Result, Root, Submitter, System, Trace, results_of
 from mlperf_check.verdict import verdict
 
 _QUANTIZED = re.compile(r"(int|fp|float|nf|w)[2-8](?!\d)", re.IGNORECASE)
@@ -32,25 +32,22 @@ def check(
     submitter: str | None = None,
     select: Iterable[str] = (),
     ignore: Iterable[str] = (),
+    manifest: str | os.PathLike[str] | None = None,
 ) -> Report:
     """Check a submission tree, a submitter's folder in one, or a tarball. Nothing is written to it.
 
     `round` is a built-in round's name or a round file's path, and is recognised when left out.
-    `select` and `ignore` take rule codes or their beginnings, such as "PERF".
+    `select` and `ignore` take rule codes or their beginnings, such as "PERF". `manifest` is one
+    that `package` wrote, and by default the one beside a tarball.
 
     Whatever is wrong inside the tree is a finding. `BadInput` is raised only when there is no tree
     to read, or an argument is wrong.
     """
     judge = Judge(known_codes(select), known_codes(ignore))
     round_ = round if round is None or isinstance(round, Round) else load_round(round)
-    with _opened(Path(path)) as (root, only):
+    with opened(Path(path)) as (root, only):
         files = Files(root)
-        chosen = [
-            SubmitterDir(division, name)
-            for division in layout.DIVISIONS
-            for name in files.folders(division)
-            if submitter in (None, name) and only in (None, division, f"{division}/{name}")
-        ]
+        chosen = [one for one in submitters(files, only) if submitter in (None, one.name)]
         round_ = round_ or recognise(root, chosen)
         verdicts: list[Verdict] = []
         for one in chosen:
@@ -58,11 +55,28 @@ def check(
             verdicts += _check_submitter(judge, Submitter(Files(root), folder, round_))
         if not verdicts or not (only or submitter):
             judge.passes(books.root_rule, Root(files, has_results=bool(verdicts)))
+        if listing := _manifest(Path(path), manifest):
+            judge.passes(books.packed_rule, Packed(files, Path(path), listing))
     return Report(round_.name, tuple(verdicts), judge.findings)
 
 
+def submitters(files: Files, only: str | None) -> list[SubmitterDir]:
+    return [
+        SubmitterDir(division, name)
+        for division in layout.DIVISIONS
+        for name in files.folders(division)
+        if only in (None, division, f"{division}/{name}")
+    ]
+
+
+def _manifest(path: Path, named: str | os.PathLike[str] | None) -> Path | None:
+    if named is not None:
+        return Path(named)
+    return beside if path.is_file() and (beside := layout.manifest_of(path)).exists() else None
+
+
 @contextmanager
-def _opened(path: Path) -> Iterator[tuple[str, str | None]]:
+def opened(path: Path) -> Iterator[tuple[str, str | None]]:
     """The root of the tree, and the division or submitter's folder in it that was named, if any."""
     if path.is_file():
         from mlperf_check.tarball import unpacked  # tarfile is slow to import

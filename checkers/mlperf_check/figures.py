@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from mlperf_check.errors import BadInput
 from mlperf_check.findings import Figure
+from mlperf_check.logs import is_number
 from mlperf_check.logs.detail import DetailLog
 from mlperf_check.logs.scores import Reading, Scores
 from mlperf_check.rounds.types import Benchmark, Scenario, Score, Target
@@ -95,19 +96,41 @@ def accuracy(
 
 
 def why_invalid(log: DetailLog, benchmark: Benchmark, scenario: Scenario) -> tuple[str, str] | None:
-    """The reason why LoadGen calls a performance run INVALID and what to try, or None."""
+    """The one reason that binds, if LoadGen calls a performance run INVALID, and what to try."""
     if log["result_validity"] == "VALID":
         return None
     if log.get("result_min_duration_met") is False:
         fix = "Raise the target rate, so that LoadGen issues enough samples."
         if rate := log.get("result_samples_per_second"):
-            fix = f"Set target_qps to the measured rate, {rate}, or a little more."
+            fix = f"Set target_qps to {rate * 1.05:.4g}, a little over the measured rate."
         return "it ended before the minimum duration", fix
-    if missed := [f for f in token_latencies(log, benchmark, scenario) if not f.met]:
-        return str(missed[0]), "Lower target_qps."
+    missed = [f for f in (*token_latencies(log, benchmark, scenario), *_latency(log)) if not f.met]
+    if missed:
+        worst = min(missed, key=lambda figure: figure.margin or 0)
+        return str(worst), _lower_rate(log, max(0.8, min(0.97, 1 + (worst.margin or 0) / 5)))
     if log.get("early_stopping_met") is False:
         return (
             "it has too few queries to show that its latency percentile is within the limit",
-            "Run for longer, or lower target_qps.",
+            f"{_lower_rate(log, 0.98).removesuffix('.')}, or run for longer.",
         )
+    if log.get("result_min_queries_met") is False:
+        return "it has too few queries", "Remove any limit on the duration or the queries."
     return "a constraint was not met", "See the reasons in mlperf_log_summary.txt."
+
+
+def _latency(log: DetailLog) -> list[Figure]:
+    bound, found = map(
+        log.get, ("effective_target_latency_ns", "result_99.00_percentile_latency_ns")
+    )
+    if log.get("requested_use_token_latencies") or not (
+        is_number(bound) and is_number(found) and bound
+    ):
+        return []
+    return [Figure("Latency p99", found / NS_PER_MS, "ms", at_most=bound / NS_PER_MS)]
+
+
+def _lower_rate(log: DetailLog, share: float) -> str:
+    """A guess: latency climbs steeply near capacity, so a small step makes up for a wide miss."""
+    rates = map(log.get, ("effective_target_qps", "result_completed_samples_per_sec"))
+    known = [rate for rate in rates if is_number(rate) and rate > 0]
+    return f"Lower target_qps to {min(known) * share:.3g}." if known else "Lower target_qps."

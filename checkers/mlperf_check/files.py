@@ -29,7 +29,7 @@ class Folder:
 
 class Files:
     def __init__(self, root: str) -> None:
-        self._root = os.path.realpath(root)
+        self.root = os.path.realpath(root)
         self._folders: dict[str, Folder | None] = {}
         # Files that we can read and MLCommons' tools cannot, with the reason.
         self.oddities: dict[str, str] = {}
@@ -66,6 +66,14 @@ class Files:
                 inner = (n for n in reversed(found.folders) if n not in found.links and n[0] != ".")
                 waiting += (f"{path}/{name}" for name in inner)
 
+    def every_file(self, top: str) -> Iterator[str]:
+        """Hidden ones too, but none through a link to a folder."""
+        waiting = [top]
+        while waiting:
+            if found := self.folder(path := waiting.pop()):
+                yield from (f"{path}/{name}" for name in found.files)
+                waiting += (f"{path}/{name}" for name in found.folders if name not in found.links)
+
     def require(self, path: str) -> int:
         """The size of a file that must be there. Where its folder is missing, that is the cause."""
         if (size := self.size(path)) is not None:
@@ -88,7 +96,7 @@ class Files:
         if not self.require(path):
             raise Empty("This file is empty.", _REPLACE, path)
         try:
-            with open(f"{self._root}/{path}", "rb", buffer_bytes) as file:  # noqa: PTH123
+            with open(f"{self.root}/{path}", "rb", buffer_bytes) as file:  # noqa: PTH123
                 yield file
         except OSError as error:
             fix = "Check its permissions."
@@ -141,7 +149,7 @@ class Files:
     def _list(self, path: str) -> Folder:
         folder = Folder()
         try:
-            with os.scandir(f"{self._root}/{path}") as found:
+            with os.scandir(f"{self.root}/{path}") as found:
                 entries = sorted(found, key=lambda entry: entry.name)
         except OSError as error:
             return Folder(error=error.strerror)
@@ -159,7 +167,7 @@ class Files:
 
     def _leads_inside(self, link: str) -> bool:
         try:
-            return os.path.realpath(link, strict=True).startswith(os.path.join(self._root, ""))  # noqa: PTH118
+            return os.path.realpath(link, strict=True).startswith(os.path.join(self.root, ""))  # noqa: PTH118
         except (OSError, RecursionError):
             return False
 

@@ -4,6 +4,7 @@ Paths are relative to the root of the tree. They are strings: a check makes tens
 """
 
 from dataclasses import dataclass
+from pathlib import Path
 
 DIVISIONS = ("closed", "network", "open")
 
@@ -13,12 +14,22 @@ ACCURACY_LOG = "mlperf_log_accuracy.json"
 ACCURACY_TXT = "accuracy.txt"
 POWER_SAMPLES = "spl.txt"
 USER_CONF = "user.conf"
+TRACE_LOG = "mlperf_log_trace.json"
 README = "README.md"
+RUN_RECORDS = ".runs.json"
 
 REHEARSAL_MARK = "REHEARSAL"  # opens sw_notes in the system description of a rehearsal
 REHEARSAL_NOTE = f"{REHEARSAL_MARK}: not a result, and not for submission."
 
 _VERDICT_FILES = {"TEST04": "verify_performance.txt", "TEST09": "verify_output_len.txt"}
+
+
+def manifest_of(tarball: Path) -> Path:
+    return tarball.with_name(f"{tarball.name}.manifest.json")
+
+
+def checksum_of(tarball: Path) -> Path:
+    return tarball.with_name(f"{tarball.name}.sha256")
 
 
 @dataclass(frozen=True)
@@ -73,6 +84,10 @@ class SubmitterDir:
 
     def system_json(self, system: str) -> str:
         return f"{self.systems}/{system}.json"
+
+    def run_records(self, system: str) -> str:
+        """Ours: what each run's fingerprint was made from."""
+        return f"{self.src}/{system}{RUN_RECORDS}"
 
     def nameplate(self, system: str) -> str:
         return f"{self.systems}/{system}_power.yaml"

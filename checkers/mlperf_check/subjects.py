@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from mlperf_check import layout
@@ -41,6 +42,13 @@ _INFERENCES = {
 class Root:
     files: Files
     has_results: bool
+
+
+@dataclass
+class Packed:
+    files: Files
+    given: Path  # the tarball or the folder
+    manifest: Path
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,13 @@
 """What a model's small files say: its tokenizer, its end tokens and its configuration.
 
-The weights are the engine's business and are never read here.
+The weights are the engine's business, and are read here only to tell whether they have changed.
 """
 
-import hashlib
 import json
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +20,13 @@ from huggingface_hub.errors import (
 )
 from tokenizers import Tokenizer
 
+from mlperf_check import manifest
 from mlperf_submit.config import Model, read_text
 from mlperf_submit.errors import BadInput, NotReady
+from mlperf_submit.files import write_atomically
+from mlperf_submit.resources import cache_dir
+
+_BIG_BYTES = 2**24
 
 # The reference scorers decode with transformers 4, which drops the space before these when the
 # tokenizer's config asks for it, as Llama 3.1's does. That changes gen_len and some words.
@@ -46,15 +52,22 @@ class Checkpoint:
                 text = text.replace(spaced, closed)
         return text
 
-    def identity(self) -> object:
-        """Changes when the weights do. A folder is too big to hash on every start."""
-        folder = Path(self.model.id)
-        files = (
-            sorted(p for p in folder.iterdir() if p.is_file())
-            if folder.is_absolute() and folder.is_dir()
-            else []
+    @property
+    def longest_context(self) -> int | None:
+        """What vLLM takes when max-model-len is not set. None where scaling can stretch it."""
+        config = self.config.get("text_config") or self.config
+        is_scaled = config.get("rope_scaling") or config.get("rope_parameters")
+        return (
+            None if is_scaled else config.get("max_position_embeddings", config.get("n_positions"))
         )
-        return self.model, [(p.name, p.stat().st_size, p.stat().st_mtime_ns) for p in files]
+
+    @cached_property
+    def identity(self) -> dict[str, str]:
+        """Changes when the weights do, and not when their folder is moved or copied."""
+        model, folder = self.model, self.model.folder
+        named = "@".join(filter(None, (model.id, model.revision)))
+        weights = folder_digest(folder) if folder and folder.is_dir() else named
+        return {"weights": weights, "tokenizer": Path(model.tokenizer or "its own").name}
 
 
 def open_checkpoint(model: Model, *, served_elsewhere: bool) -> Checkpoint:
@@ -94,12 +107,23 @@ def hub_commit(model: Model) -> str:
 
 
 def folder_digest(folder: Path) -> str:
-    """The same for a copy. Weights are big, so it covers each file's name, size and first MiB."""
-    digest = hashlib.sha256()
-    for path in sorted(p for p in folder.iterdir() if p.is_file() and p.name[0] != "."):
-        with path.open("rb") as file:
-            digest.update(repr((path.name, path.stat().st_size)).encode() + file.read(1 << 20))
-    return f"sha256:{digest.hexdigest()}"
+    paths = sorted(path for path in folder.iterdir() if path.is_file() and path.name[0] != ".")
+    with ThreadPoolExecutor() as pool:
+        digests = dict(zip((path.name for path in paths), pool.map(_digest, paths), strict=True))
+    return f"sha256:{manifest.fingerprint(digests)}"
+
+
+def _digest(path: Path) -> str:
+    """Weights take minutes, so a big file is read again only when its size or times change."""
+    facts = path.stat()
+    if facts.st_size < _BIG_BYTES:
+        return manifest.sha256(path)
+    key = repr((path.resolve(), facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns))
+    saved = cache_dir() / "digests" / manifest.fingerprint({"file": key})
+    if not saved.exists():
+        saved.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(saved, manifest.sha256(path).encode())
+    return saved.read_text()
 
 
 def _config_file(model: Model) -> Path:

@@ -2,7 +2,7 @@
 
 from mlperf_check.errors import BadInput, Error
 
-__all__ = ["BadInput", "Error", "NotReady", "RunFailed"]
+__all__ = ["BadInput", "Breakdown", "Error", "NotReady", "RunFailed"]
 
 
 class NotReady(Error):
@@ -11,3 +11,7 @@ class NotReady(Error):
 
 class RunFailed(Error):
     """A run began and did not give a result that can be used."""
+
+
+class Breakdown(RunFailed):
+    """The server, the network or the harness broke, so the same run may well succeed."""

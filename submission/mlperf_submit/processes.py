@@ -106,6 +106,19 @@ def spawn(
             _wait_until_gone(process.pid)
 
 
+def stop_leftovers(folders: Sequence[Path]) -> None:
+    """For when a watchdog was killed too. Ours are known by writing their output to our logs."""
+    ours = [folder.resolve() for folder in folders]
+    for process in psutil.process_iter():
+        with suppress(OSError, psutil.Error):
+            log = Path(f"/proc/{process.pid}/fd/1").readlink()
+            if log.suffix == ".log" and any(map(log.is_relative_to, ours)):
+                group = os.getpgid(process.pid)
+                if group == os.getsid(process.pid) != os.getsid(0):  # as `spawn` makes them
+                    os.killpg(group, signal.SIGKILL)
+                    _wait_until_gone(group)
+
+
 def _wait_until_gone(group: int, seconds: float = 30) -> None:
     """Killed workers take a while to give back their GPU memory, which the next engine needs."""
     deadline = time.monotonic() + seconds

@@ -1,9 +1,9 @@
-"""Shows what is going on: a live line on a terminal, plain lines anywhere else."""
+"""Shows what is going on: a live view on a terminal, plain lines anywhere else."""
 
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 
 from rich.console import Console
@@ -14,10 +14,13 @@ from rich.text import Text
 from mlperf_submit.errors import Error
 
 _HEARTBEAT_SECONDS = 15
+_LONGEST_DETAIL = 200
 
 
 def duration(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
+    if minutes >= 60:
+        return f"{minutes // 60} h {minutes % 60:02} min"
     return f"{minutes} min {rest:02} s" if minutes else f"{rest} s"
 
 
@@ -35,7 +38,8 @@ class Step:
         return f"{self.title} [{elapsed}]" + (f": {text}" if text else "")
 
     def __rich__(self) -> Text:
-        return Text(self.line(self.detail), no_wrap=True, overflow="ellipsis")
+        lines = filter(None, (self.line(""), self.detail and f"  {self.detail[:_LONGEST_DETAIL]}"))
+        return Text("\n".join(lines))
 
 
 class Progress:
@@ -43,6 +47,11 @@ class Progress:
 
     def __init__(self) -> None:
         self._console = Console(stderr=True, highlight=False)
+        self._steps: list[Step] = []
+
+    @property
+    def now(self) -> str:
+        return "".join(step.line(step.detail) for step in self._steps[-1:])
 
     def note(self, text: str) -> None:
         self._console.print(Text(text), soft_wrap=True)
@@ -51,11 +60,17 @@ class Progress:
         self.note(f"warning: {problem}\nfix: {problem.fix}")
 
     @contextmanager
-    def step(self, title: str) -> Iterator[Step]:
-        step = Step(title)
-        with self._live(step) if self._console.is_interactive else self._heartbeat(step):
-            yield step
-        self.note(step.line(step.outcome))
+    def step(self, title: str, *, quiet: bool = False) -> Iterator[Step]:
+        """A quiet step leaves no closing line. A step inside another is shown as part of it."""
+        step, show = Step(title), self._live if self._console.is_interactive else self._heartbeat
+        with nullcontext() if self._steps else show(step):
+            self._steps.append(step)
+            try:
+                yield step
+            finally:
+                self._steps.pop()
+        if not quiet:
+            self.note(step.line(step.outcome))
 
     @contextmanager
     def _live(self, step: Step) -> Iterator[None]:
@@ -69,7 +84,7 @@ class Progress:
         def beat() -> None:
             wait = 2  # a quick step gets only its closing line
             while not done.wait(wait):
-                self.note("  " + step.line(step.detail[:160]))
+                self.note("  " + step.line(step.detail[:_LONGEST_DETAIL]))
                 wait = _HEARTBEAT_SECONDS
 
         thread = threading.Thread(target=beat, daemon=True)

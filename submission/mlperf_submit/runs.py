@@ -5,13 +5,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from mlperf_check.logs.conf import format_conf
 from mlperf_check.rounds.types import Scenario
 from mlperf_submit.config.lock import BaseImage, Lock
 from mlperf_submit.processes import Supervised
 
 PERFORMANCE = "performance"
 ACCURACY = "accuracy"
+PROBE = "probe"  # a short run that finds the rate for Offline
 AUDIT_CONFIG = "audit.config"
+ENDPOINTS_FILES = "endpoints"  # in the folder of a run that mlcommons/endpoints made
 
 Vendor = Literal["nvidia", "amd"]
 
@@ -20,18 +23,23 @@ Vendor = Literal["nvidia", "amd"]
 class Run:
     """One LoadGen test."""
 
-    benchmark: str
-    scenario: Scenario
-    kind: str  # PERFORMANCE, ACCURACY, or an audit test such as TEST06
+    name: str
+    scenario: Scenario  # as LoadGen knows it
+    kind: str  # PERFORMANCE, ACCURACY, PROBE, or an audit test such as TEST06
     loadgen_name: str
     seeds: Mapping[str, int]
-    user_conf: str
-    audit_config: str | None
+    settings: Mapping[str, float]
+    audit: Mapping[str, float]
     expected: Mapping[str, object]  # what the detail log must show afterwards, by key
+    issues: int  # about how many samples LoadGen will issue
 
     @property
-    def name(self) -> str:
-        return f"{self.benchmark} {self.scenario} {self.kind}"
+    def user_conf(self) -> str:
+        return format_conf(self.loadgen_name, self.scenario, self.settings)
+
+    @property
+    def audit_config(self) -> str:
+        return format_conf("*", "*", self.audit)  # LoadGen reads only * keys from it
 
 
 @dataclass(frozen=True)
@@ -45,9 +53,13 @@ class Evidence:
 
 @dataclass(frozen=True)
 class FinishedRun:
-    run: Run
     folder: Path
-    evidence: Evidence
+    evidence: Evidence | None  # None for a run that was imported
+    causes: Mapping[str, str]  # what its fingerprint is made from
+
+    @property
+    def audit_config(self) -> str:
+        return path.read_text() if (path := self.folder / AUDIT_CONFIG).exists() else ""
 
 
 @dataclass(frozen=True)

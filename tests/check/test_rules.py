@@ -32,7 +32,9 @@ def test_one_fault_gives_one_finding(tmp_path, check_generated, case):
 
 
 def test_every_rule_has_a_case():
-    assert {case.expected.rstrip("!") for case in CASES} | {"TREE014"} == set(RULES)
+    assert {case.expected.rstrip("!") for case in CASES} | {"TREE014", "PACK001", "PACK002"} == set(
+        RULES
+    )
 
 
 def test_a_fault_bears_only_on_its_own_result(maker, server):

@@ -14,8 +14,6 @@ from mlperf_check.logs.responses import read_responses
 from mlperf_check.tarball import unpack
 from mlperf_submit.campaign import rehearsal
 from mlperf_submit.campaign.store import open_store
-from mlperf_submit.campaign.submit import submit
-from mlperf_submit.progress import Progress
 from tests.support.project import Project
 
 pytestmark = pytest.mark.xdist_group("campaign")
@@ -62,7 +60,10 @@ def test_the_tarball_has_the_layout_of_an_upload(done):
     top = ("REHEARSAL.md", "documentation/calibration.md", "systems/box.json")
     assert {m.name for m in members if m.isfile() and "/src/harness/" not in m.name} == {
         *(f"{RESULTS}/{scenario}/{name}" for scenario in ("Offline", "Server") for name in result),
-        *(f"closed/Acme/{name}" for name in (*top, "src/box.yaml", "src/llama3.1-8b/README.md")),
+        *(
+            f"closed/Acme/{name}"
+            for name in (*top, "src/box.yaml", "src/box.runs.json", "src/llama3.1-8b/README.md")
+        ),
     }
 
 
@@ -116,33 +117,12 @@ def test_the_harness_in_src_runs(done, tmp_path):
     assert done.submit("--workdir", tmp_path / "again", env=env).returncode == 0
 
 
-def attempts(project):
-    return sorted("/".join(p.parts[-3:]) for p in project.store.glob("runs/*/*/*/*"))
-
-
-def test_only_stale_runs_are_made_again(project):
-    project.file["division"] = "open"
-    tarball = Path(json.loads(project.submit("--format", "json").stdout)["tarball"])
-    first, made = tarball.read_bytes(), attempts(project)
-
-    assert "Starting" not in project.submit().stderr
-    assert tarball.read_bytes() == first
-
-    project.file["system"]["declared"] = {"cooling": "liquid"}
-    project.benchmark["scenarios"]["Server"]["vllm"] = {"max-num-seqs": 2}
-    (project.run_folder("Offline", "accuracy") / "mlperf_log_accuracy.json").write_text("[]")
-    assert project.submit().returncode == 0
-    again = ["Offline/accuracy/2", "Server/accuracy/2", "Server/performance/2"]
-    assert attempts(project) == sorted(made + again)
-    assert "liquid" in (project.store / "tree/open/Acme/systems/box.json").read_text()
-
-
 def test_a_tree_with_errors_gives_no_tarball(project, monkeypatch):
     project.only("Offline")
     monkeypatch.setattr(rehearsal, "EXPECTED_CODES", rehearsal.EXPECTED_CODES - {"PERF005"})
-    outcome = submit(project.load(), project.root / "out", Progress())
+    outcome = project.submit_here().package
     assert (outcome.tarball, [finding.code for finding in outcome.findings]) == (None, ["PERF005"])
-    assert list((project.root / "out").glob("*.tar.gz")) == []
+    assert list(project.root.rglob("*.tar.gz")) == []
 
 
 @pytest.mark.parametrize("name", ["demo", "l40s-llama3.1-8b"])

@@ -1,6 +1,7 @@
 """The real Containerfile on real Podman, with the stand-in server inside."""
 
 import json
+import os
 import re
 import shlex
 import shutil
@@ -75,6 +76,8 @@ def test_a_campaign_builds_serves_and_can_be_rebuilt_from_its_tarball(boxed, pod
     first = build(boxed)
     readme = (src / "llama3.1-8b/README.md").read_text()
     assert first["id"] in readme
+    if bundle := os.environ.get("PIP_CERT") or os.environ.get("SSL_CERT_FILE"):
+        shutil.copy(bundle, src / "harness/requirements/ca.pem")
     podman(*shlex.split(re.search("^podman (.*)", readme, re.M)[1]), "--no-cache", cwd=src)
     assert build(boxed) == first
     assert first["reproducible"]

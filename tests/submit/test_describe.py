@@ -168,7 +168,7 @@ def test_measurements_come_from_the_checkpoint(project, quantization, weights):
     config = {"torch_dtype": "bfloat16", "eos_token_id": 2, "quantization_config": quantization}
     write(project.model, {"config.json": json.dumps(config)})
     (benchmark,) = project.load().benchmarks
-    found = measurements(benchmark, open_checkpoint(benchmark.model, served_elsewhere=False), {})
+    found = measurements(open_checkpoint(benchmark.model, served_elsewhere=False), {})
     assert found["weight_data_types"] == weights
     method = quantization and quantization["quant_method"]
     assert found["weight_transformations"] == (f"quantization ({method})" if method else "none")

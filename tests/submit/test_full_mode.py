@@ -1,57 +1,107 @@
-"""What only a real submission stops for. Runs are shortened here, so none gives a tarball."""
+"""What only a real submission does, and stops for."""
 
-from dataclasses import replace
+import json
+import re
 
-import msgspec
 import pytest
 
-from mlperf_check import schemas
-from mlperf_submit.campaign import runner
-from mlperf_submit.campaign.submit import submit
-from mlperf_submit.config import Mode
-from mlperf_submit.engines.stand_in.__main__ import echoing
-from mlperf_submit.engines.stand_in.app import StandIn
+from mlperf_check import check
+from mlperf_submit.campaign import ledger
+from mlperf_submit.engines.stand_in import VERSION
 from mlperf_submit.errors import BadInput, NotReady, RunFailed
-from mlperf_submit.progress import Progress
 from mlperf_submit.scoring import sentences
-from mlperf_submit.workloads import checksum
-from tests.support.servers import free_port, serving
+from tests.support.servers import free_port
+from tests.support.small import served, shrink
 
 
 @pytest.fixture
-def real(project, monkeypatch):
-    """A full campaign of four samples, with everything declared."""
-    monkeypatch.setattr(sentences, "find_punkt", lambda: sentences.split_simply)
-    del project.file["rehearsal"]
-    blank = schemas.blank_fields("system", {})[4:]
-    project.file["system"]["declared"] = dict.fromkeys(blank, "1")
-    project.engine.update(kind="endpoint", urls=["http://127.0.0.1:1"], started_with="vllm serve")
-    project.benchmark["data"] = {
-        "path": str(project.data),
-        "checksum": checksum(project.data, "md5"),
-    }
-    return project
+def real(project, blank_punkt):
+    return shrink(project)
 
 
-def run(project, samples=4, **server):
-    with serving(StandIn(replace(echoing(project.model), **server)).application()) as url:
-        project.engine["urls"] = [url]
-        system = project.load()
-        (benchmark,) = system.benchmarks
-        benchmark = replace(
-            benchmark, rules=msgspec.structs.replace(benchmark.rules, samples=samples)
-        )
-        return submit(replace(system, benchmarks=(benchmark,)), project.store.parent, Progress())
+def run(project, retry_failed=False, **server):
+    with served(project, **server):
+        return project.submit_here(retry_failed=retry_failed).package
 
 
-def test_everything_missing_is_listed_at_once_before_any_run(real):
+def offline_only(project):
+    project.file["division"] = "open"
+    del project.benchmark["scenarios"]["Server"]
+
+
+def test_trials_then_a_probe_then_the_cheap_runs_give_a_valid_tarball(real, capfd):
+    done = run(real, max_num_seqs=16)
+    assert [
+        result.valid for result in check(done.tarball, round=real.root / "small.yaml").results
+    ] == [True, True]
+    steps = re.findall(r"^(Trial|Run|llama3.1-8b Offline probe)", capfd.readouterr().err, re.M)
+    assert list(dict.fromkeys(steps)) == ["Trial", "llama3.1-8b Offline probe", "Run"]
+    made = sorted(real.store.glob("runs/*/*/[!p]*/*/run.json"), key=lambda p: p.stat().st_mtime)
+    scored = [p.stat().st_mtime for p in real.store.glob("runs/*/*/performance/*/run.json")]
+    assert (len(made), made[-1].stat().st_mtime < min(scored)) == (4, True)
+
+    before = real.attempts()
+    assert run(real).tarball.read_bytes() == done.tarball.read_bytes()
+    assert real.attempts() == before
+
+
+def test_an_offline_run_that_was_sized_too_short_is_sized_again(real, monkeypatch):
+    offline_only(real)
+    monkeypatch.setitem(ledger._HEADROOM, "probe", 0.3)
+    assert run(real, max_num_seqs=4).tarball
+    failed = json.loads((real.run_folder("Offline", "performance") / "failed.json").read_text())
+    assert "before the minimum duration" in failed["failure"]
+
+
+def test_a_rate_that_the_user_set_is_not_changed_but_the_next_is_named(real):
+    offline_only(real)
+    real.benchmark["scenarios"]["Offline"]["target_qps"] = 10
+    with pytest.raises(RunFailed, match="INVALID: it ended before the minimum") as caught:
+        run(real, max_num_seqs=4)
+    assert float(re.search(r"Set target_qps to ([\d.]+),", caught.value.fix)[1]) > 20
+    assert real.attempts("failed.json") == ["Offline/performance/1"]
+
+
+def test_an_invalid_server_run_names_the_limit_that_binds_and_a_lower_rate(real):
+    real.only("Server")
+    with pytest.raises(RunFailed, match=r"INVALID: TPOT p99 is .* must be under 100 ms") as caught:
+        run(real, token_seconds=0.15, stream_interval=1, answer=lambda _: [5, 6, 2])
+    assert float(re.fullmatch(r"Lower target_qps to ([\d.]+)\.", caught.value.fix)[1]) < 50
+    assert "Server/performance/1" not in real.attempts("run.json")
+
+
+def test_a_run_within_its_limits_that_is_invalid_says_why(real):
+    real.only("Server")
+    with pytest.raises(RunFailed, match="too few queries to show that its latency percentile"):
+        run(real)
+
+
+def test_a_missed_accuracy_target_is_repeated_only_when_asked(real):
+    shrink(real, accuracy={"ROUGE2": {"reference": 99}})
+    for asked, attempts in ((False, 1), (False, 1), (True, 2)):
+        with pytest.raises(RunFailed, match="accuracy misses its target: ROUGE2 is") as caught:
+            run(real, retry_failed=asked)
+        assert len([name for name in real.attempts() if "accuracy" in name]) == attempts
+    assert "--retry-failed" in caught.value.fix
+    assert not [name for name in real.attempts() if "performance" in name]
+
+
+def test_a_fault_shows_in_the_trials_of_every_scenario_before_any_long_run(real):
+    with pytest.raises(RunFailed, match="2 problems") as caught:
+        run(real, answer=lambda _: [5, 2, 2])
+    assert caught.value.message.count("ends in two end tokens") == 2
+    assert real.attempts() == []
+
+
+def test_every_problem_is_listed_at_once_before_any_run(real):
     del real.file["system"]["declared"]["cooling"], real.engine["started_with"]
     real.benchmark["measurements"] = {"weight_data_types": "fp8"}
-    with pytest.raises(BadInput) as caught:
+    real.file["reference_checkout"] = "."
+    with pytest.raises(BadInput, match="4 problems") as caught:
         run(real)
     for words in ("  declared:\n    cooling:", "engine.started_with", "calibration document"):
         assert words in str(caught.value)
-    assert not (real.store / "runs").exists()
+    assert real.attempts() == []
 
 
 def test_a_calibration_template_is_not_a_document(real):
@@ -68,8 +118,9 @@ def test_other_data_than_the_official_must_be_declared(real):
 
 
 def test_too_few_samples(real):
+    real.file["round"] = "v6.1"
     with pytest.raises(BadInput, match="has 4 samples, not 13,368"):
-        run(real, samples=13368)
+        run(real)
 
 
 def test_without_punkt_it_stops_before_its_first_run(real, monkeypatch):
@@ -77,35 +128,9 @@ def test_without_punkt_it_stops_before_its_first_run(real, monkeypatch):
     monkeypatch.setattr(sentences, "PUNKT_URL", f"http://127.0.0.1:{free_port()}/punkt_tab.zip")
     with pytest.raises(NotReady, match="Punkt"):
         run(real)
-    assert not (real.store / "runs").exists()
+    assert real.attempts() == []
 
 
 def test_the_stand_in_server_cannot_give_a_real_result(real):
     with pytest.raises(BadInput, match="stand-in server"):
-        run(real)
-
-
-@pytest.fixture
-def short_runs(monkeypatch):
-    plan = runner.plan_scenario
-    monkeypatch.setattr(
-        runner,
-        "plan_scenario",
-        lambda system, *rest: plan(replace(system, mode=Mode.REHEARSAL), *rest),
-    )
-
-
-def test_an_invalid_run_stops_the_campaign_and_is_not_kept_as_finished(real, short_runs):
-    real.only("Server")
-    with pytest.raises(RunFailed, match=r"INVALID: TPOT p99 is .* must be under 100 ms") as caught:
-        run(real, version="1", token_seconds=0.15, answer=lambda _: [5, 6, 2])
-    assert caught.value.fix == "Lower target_qps."
-    assert not list(real.store.rglob("run.json"))
-
-
-def test_a_missed_accuracy_target_stops_it_and_is_not_retried_unasked(real, short_runs):
-    for _ in range(2):
-        with pytest.raises(RunFailed, match=r"Offline accuracy misses its target: .*GEN_LEN is"):
-            run(real, version="1")
-    assert not real.run_folder("Offline", "accuracy", attempt=2).exists()
-    assert not (real.store / "runs/llama3.1-8b/Server").exists()
+        run(real, version=VERSION)

@@ -2,10 +2,12 @@ import json
 
 import pytest
 
+from mlperf_submit.campaign.checklist import Checklist
 from mlperf_submit.campaign.inputs import load_inputs
 from mlperf_submit.checkpoint import open_checkpoint
 from mlperf_submit.config import Model
 from mlperf_submit.errors import BadInput
+from mlperf_submit.probe.measurements import is_quantized, measurements
 from mlperf_submit.workloads.llama31_8b import read_samples
 from mlperf_submit.workloads.word_model import write_word_model
 
@@ -16,7 +18,9 @@ TEXT = json.dumps(ROWS, indent=1, ensure_ascii=False)
 def inputs(project):
     project.engine["kind"] = "local"
     system = project.load()
-    return load_inputs(system, system.benchmarks[0])
+    loaded = load_inputs(system, system.benchmarks[0], checklist := Checklist())
+    checklist.require_none()
+    return loaded
 
 
 def edit_json(path, **changes):
@@ -117,8 +121,7 @@ COMPRESSED = {
 )
 def test_measurements_follow_the_checkpoint(project, config, flags, weights, changes, quantized):
     edit_json(project.model / "config.json", dtype="bfloat16", **config)
-    project.benchmark["vllm"] = flags
-    loaded = inputs(project)
-    found = loaded.measurements(loaded.config.scenarios[0])
+    checkpoint = inputs(project).checkpoint
+    found = measurements(checkpoint, flags)
     assert (found["weight_data_types"], found["weight_transformations"]) == (weights, changes)
-    assert loaded.is_quantized == quantized
+    assert is_quantized(checkpoint, flags, found) == quantized

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from itertools import combinations
 
 import pytest
 from hypothesis import given
@@ -7,7 +8,8 @@ from hypothesis import strategies as st
 from mlperf_check.logs.conf import parse_conf
 from mlperf_check.logs.detail import parse_detail
 from mlperf_check.rounds import load_round
-from mlperf_submit.campaign.plan import plan_scenario
+from mlperf_submit.campaign.plan import plan_run, slots_of
+from mlperf_submit.campaign.schedule import Piece, cheapest_first
 from mlperf_submit.config import Mode, ScenarioConfig, find_system_file, load_system
 from mlperf_submit.errors import NotReady, RunFailed
 from mlperf_submit.harness import launch
@@ -21,8 +23,9 @@ scenarios = st.builds(
 
 
 def plan(scenario, samples=13368, **changes):
-    runs = plan_scenario(replace(DEMO, **changes), DEMO.benchmarks[0], scenario, samples)
-    return {run.kind: run for run in runs}
+    benchmark = replace(DEMO.benchmarks[0], scenarios=(scenario,))
+    system = replace(DEMO, benchmarks=(benchmark,), **changes)
+    return {s.kind: plan_run(system, s, samples, scenario.target_qps) for s in slots_of(system)}
 
 
 @given(scenarios, st.sampled_from(["closed", "open"]), st.sampled_from(Mode), st.integers(2, 20000))
@@ -80,3 +83,25 @@ def test_a_loadgen_wheel_with_other_seeds_is_refused():
     launch.require_seeds(DEMO.round)
     with pytest.raises(NotReady, match="does not carry the seeds"):
         launch.require_seeds(load_round("v6.0"))
+
+
+def test_the_estimate_counts_whole_passes_over_the_data():
+    runs = plan(ScenarioConfig("Offline", 114, {}), mode=Mode.FULL)
+    assert [run.issues for run in runs.values()] == [100, 80208, 13368]  # as LoadGen issued them
+
+
+@given(
+    st.lists(st.tuples(st.integers(0, 5000), st.sampled_from("ab")), max_size=12),
+    st.integers(0, 600),
+)
+def test_a_dearer_run_goes_first_only_to_save_a_restart(costs, restart):
+    pieces = [Piece(str(n), seconds, server) for n, (seconds, server) in enumerate(costs)]
+    ordered = cheapest_first(pieces, None, restart)
+    assert sorted(ordered, key=lambda piece: int(piece.name)) == pieces
+    for earlier, later in combinations(ordered, 2):
+        assert earlier.seconds <= later.seconds + restart * (earlier.server != later.server)
+
+
+def test_a_run_waits_for_those_that_it_is_judged_against():
+    pieces = [Piece("audit", 1, "a", after=("long",)), Piece("long", 900, "a"), Piece("x", 5, "a")]
+    assert [piece.name for piece in cheapest_first(pieces, "a", 0)] == ["x", "long", "audit"]

@@ -3,6 +3,7 @@ import struct
 
 import pytest
 
+from mlperf_submit.audit import Case
 from mlperf_submit.audit.test06 import verify
 
 END_TOKENS = {128001, 128009}
@@ -30,9 +31,11 @@ def response(ids=(5, 6, 128009), first=(5,), count=None, form="i"):
     ],
 )
 def test_verdicts(tmp_path, scenario, entries, outcomes):
-    (tmp_path / "log").write_text("[\n" + ",\n".join(map(json.dumps, entries)) + "\n]\n")
-    verdict = verify(tmp_path / "log", scenario, END_TOKENS)
-    assert verdict.text == (
+    (tmp_path / "mlperf_log_accuracy.json").write_text(
+        "[\n" + ",\n".join(map(json.dumps, entries)) + "\n]\n"
+    )
+    verdict = verify(Case({"TEST06": tmp_path}, scenario, END_TOKENS))
+    assert verdict.files["verify_accuracy.txt"] == (
         "First token check pass: {}\nEOS check pass: {}\nSample length check pass: {}\n"
         "TEST06 verification {}\n"
     ).format(*outcomes.split())

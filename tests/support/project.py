@@ -1,5 +1,6 @@
 """A user's folder: a system file to edit, and the command to run on it."""
 
+import json
 import os
 import subprocess
 import sys
@@ -8,7 +9,10 @@ from contextlib import suppress
 import psutil
 import yaml
 
+from mlperf_submit.campaign.submit import submit
 from mlperf_submit.config import load_system
+from mlperf_submit.packaging.package import Options
+from mlperf_submit.progress import Progress
 from mlperf_submit.workloads import WORKLOADS
 
 COMMAND = [sys.executable, "-m", "mlperf_submit"]
@@ -31,7 +35,7 @@ class Project:
             "data": str(self.data),
             "scenarios": {"Offline": {"target_qps": 50}, "Server": {"target_qps": 50}},
         }
-        self.engine = {"kind": "simulated"}
+        self.engine = {"kind": "simulated", "retries": 0}
         self.file = {
             "round": "v6.1",
             "submitter": "Acme",
@@ -76,6 +80,20 @@ class Project:
 
     def submit(self, *arguments, env=None):
         return self.run("submit", self.save(), *arguments, env=env)
+
+    def submit_here(self, **options):
+        """In this process, where a test's patches apply."""
+        workdir = self.store.parent
+        return submit({workdir: self.load()}, workdir, Options(), Progress(), **options)
+
+    def report(self, command, *arguments):
+        done = self.run(command, self.save(), "--format=json", *arguments)
+        assert done.stdout, done.stderr
+        return json.loads(done.stdout)
+
+    def attempts(self, record=""):
+        folders = self.store.glob("runs/*/*/*/*")
+        return sorted("/".join(p.parts[-3:]) for p in folders if (p / record).exists())
 
     def processes(self):
         """Everything alive that a command of this project started, however indirectly."""

@@ -11,6 +11,7 @@ _FAMILIES = {
     "END": "The endpoints format",
     "FILE": "Files that cannot be used",
     "NET": "The network division",
+    "PACK": "Packaging",
     "PERF": "Performance runs",
     "POW": "Power",
     "SYS": "The system description and measurements",

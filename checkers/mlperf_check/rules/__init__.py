@@ -12,6 +12,7 @@ from mlperf_check.rules import (  # noqa: F401
     hygiene,
     metadata,
     network,
+    packing,
     performance,
     power,
     power_session,

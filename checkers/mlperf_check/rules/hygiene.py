@@ -13,7 +13,7 @@ RUN_LOGS = (layout.DETAIL_LOG, layout.SUMMARY_LOG)
 
 _LAYOUT = "Submission Rules 5.6.3"
 _MAX_FILE_BYTES = 50 * 2**20
-_TOLERATED = ("mlperf_log_trace.json", "results.json", ".gitkeep")
+_TOLERATED = (layout.TRACE_LOG, "results.json", ".gitkeep")
 _CLUTTER = ("__pycache__", "Thumbs.db", "desktop.ini")
 # The folders in which the official checker stops on any file that it does not expect.
 _EXACT_FOLDERS = re.compile(r".*/(TEST0[14]/performance/run_1|performance/(power|ranging))")

@@ -12,7 +12,7 @@ from typing import Generic, TypeVar
 from mlperf_check.endpoints import EndpointsRun
 from mlperf_check.findings import Severity
 from mlperf_check.power import PowerRun
-from mlperf_check.subjects import Place, Result, Root, Run, Submitter, System
+from mlperf_check.subjects import Packed, Place, Result, Root, Run, Submitter, System
 
 Subject = TypeVar("Subject")
 
@@ -80,6 +80,7 @@ class RuleBook(Generic[Subject]):
 
 
 root_rule = RuleBook[Root]()
+packed_rule = RuleBook[Packed]()
 submitter_rule = RuleBook[Submitter]()  # these run last, and see a trace of each result
 system_rule = RuleBook[System]()
 place_rule = RuleBook[Place]()

@@ -1,13 +1,13 @@
 """What sets a rehearsal apart: its stand-ins, and the reasons why it cannot be submitted."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from mlperf_submit.campaign.inputs import Inputs
+from mlperf_submit.campaign.inputs import Inputs, workload_of
 from mlperf_submit.config import BenchmarkConfig, EngineConfig, Mode, Model, System
 from mlperf_submit.errors import BadInput
-from mlperf_submit.workloads import WORKLOADS
+from mlperf_submit.runs import PERFORMANCE
 
 # The errors that a rehearsal is bound to get. Any other means that a real campaign would fail too.
 EXPECTED_CODES = frozenset(
@@ -27,9 +27,14 @@ def with_stand_ins(system: System, folder: Path) -> System:
     """Swap the engine, the models and the data, and keep everything else that the file says."""
 
     def swap(benchmark: BenchmarkConfig) -> BenchmarkConfig:
-        write = WORKLOADS[benchmark.name].write_stand_in
+        write = workload_of(system, benchmark).write_stand_in
         model, data = write(folder / benchmark.name, system.rehearsal_samples)
-        scenarios = tuple(replace(s, target_qps=_SIMULATED_QPS) for s in benchmark.scenarios)
+        scenarios = tuple(
+            replace(
+                s, target_qps=None if s.name == "Offline" and not s.target_qps else _SIMULATED_QPS
+            )
+            for s in benchmark.scenarios
+        )
         return replace(
             benchmark, model=Model(str(model)), data=data, data_checksum=None, scenarios=scenarios
         )
@@ -39,19 +44,22 @@ def with_stand_ins(system: System, folder: Path) -> System:
 
 
 def reasons(
-    system: System, benchmarks: Sequence[Inputs], gaps: Sequence[BadInput], stand_in: bool
+    system: System, benchmarks: Iterable[Inputs], gaps: Sequence[BadInput], stand_in: bool
 ) -> Iterator[str]:
     if stand_in:
         yield "No model ran. A stand-in server gave the answers, so no figure measures this system."
+    if system.engine.kind == "imported":
+        yield "Its runs were imported as a rehearsal's, so their length was not checked."
     for inputs in benchmarks:
+        feed = inputs.feed(PERFORMANCE)
         name, minutes = inputs.config.name, system.round.min_duration_ms // 60_000
         yield (
-            f"The {name} runs have {len(inputs.samples):,} samples and no minimum duration. The "
+            f"The {name} runs have {len(feed.samples):,} samples and no minimum duration. The "
             f"rules ask for {inputs.config.rules.samples:,} samples and {minutes} minutes, and "
             "their latency and accuracy limits are meant for such runs of the benchmark's model."
         )
-        if not inputs.data_is_official:
-            kind = "stand-in data" if system.mode is Mode.SIMULATION else inputs.config.data.name
+        if not feed.is_official:
+            kind = "stand-in data" if system.mode is Mode.SIMULATION else feed.name
             yield f"It used {kind}, not MLCommons' data set."
         if inputs.scorer.shortfall:
             yield inputs.scorer.shortfall

@@ -1,136 +1,135 @@
-"""Makes the runs that the store lacks, and judges each one as it ends."""
+"""Makes one run. Only a fault of the machinery is tried again, and only a few times."""
 
+import shutil
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from mlperf_check import figures, layout
-from mlperf_check.logs.scores import parse_scores
-from mlperf_submit.audit import AUDITS
-from mlperf_submit.campaign.inputs import Inputs, require_context
-from mlperf_submit.campaign.plan import plan_scenario
-from mlperf_submit.campaign.store import Store, fingerprint
-from mlperf_submit.config import ScenarioConfig, System
-from mlperf_submit.engines import Engine, prefix_cache
-from mlperf_submit.errors import NotReady, RunFailed
+from mlperf_check.logs.detail import DetailLog
+from mlperf_submit.campaign.ledger import Ledger
+from mlperf_submit.campaign.plan import Slot
+from mlperf_submit.campaign.servers import Servers
+from mlperf_submit.campaign.store import Attempt, Record
+from mlperf_submit.campaign.watch import Watch
+from mlperf_submit.engines import prefix_cache
+from mlperf_submit.errors import Breakdown, Error, NotReady, RunFailed
 from mlperf_submit.harness import launch
 from mlperf_submit.harness.job import write_prompts
-from mlperf_submit.packaging.contents import ResultContents
-from mlperf_submit.probe.hardware import Hardware
 from mlperf_submit.progress import Progress
-from mlperf_submit.runs import ACCURACY, PERFORMANCE, Evidence, FinishedRun, Run, Service
-from mlperf_submit.scoring import score_log
+from mlperf_submit.runs import PERFORMANCE, PROBE, Evidence, Run, Service
+
+_FULL_DISK_BYTES = 2**18
+_FIRST_PROBE = 64
+_PROBE_SHARE = 1 / 20  # of the minimum duration
+_MOST_PROBES = 6
+_MOST_RESIZES = 2
 
 
-@dataclass(frozen=True)
-class Campaign:
-    system: System
-    engine: Engine
-    hardware: Hardware
-    store: Store
+class _TooShort(RunFailed):
+    pass
+
+
+@dataclass
+class Runner:
+    ledger: Ledger
+    servers: Servers
     progress: Progress
+    _prompts: set[Path] = field(default_factory=set)
 
+    def make(self, slot: Slot, title: str) -> Attempt:
+        for _ in range(_MOST_RESIZES * (slot.scenario.target_qps is None)):
+            try:
+                return self._with_retries(slot, title)
+            except _TooShort as error:
+                self.progress.note(f"{error.message} It is sized again from its own rate.")
+        return self._with_retries(slot, title)
 
-@contextmanager
-def benchmark_runner(campaign: Campaign, inputs: Inputs) -> Iterator["BenchmarkRunner"]:
-    with ExitStack() as servers:
-        yield BenchmarkRunner(campaign, inputs, servers)
+    def probe(self, slot: Slot) -> None:
+        """Measures Offline's rate, with more samples each time until that takes long enough."""
+        system = self.ledger.ready.system
+        seconds = 0 if system.is_rehearsal else system.round.min_duration_ms / 1000 * _PROBE_SHARE
+        count = min(_FIRST_PROBE, self.ledger.run(slot.sibling(PERFORMANCE)).issues)
+        for left in reversed(range(_MOST_PROBES)):
+            with suppress(_TooShort):
+                self._with_retries(slot, slot.name, count, seconds if left else 0)
+                break
+            count = max(2 * count, int((self.ledger.rate(slot) or 0) * seconds * 1.5))
+        self.progress.note(f"{slot.name}: target_qps is {self.ledger.rate(slot):g}")
 
+    def _with_retries(self, slot: Slot, title: str, count: int = 0, least: float = 0) -> Attempt:
+        retries = self.ledger.ready.system.engine.retries
+        for number in range(1, retries + 1):
+            try:
+                return self._attempt(slot, title, count, least)
+            except Breakdown as error:
+                cause = error.message.partition("\n")[0]
+                self.progress.note(f"{cause} Retry {number} of {retries}.")
+                self.servers.recover()
+        return self._attempt(slot, title, count, least)
 
-class BenchmarkRunner:
-    """Starts the servers when a run first needs them, and again only for other flags."""
-
-    def __init__(self, campaign: Campaign, inputs: Inputs, servers: ExitStack) -> None:
-        self._campaign = campaign
-        self._inputs = inputs
-        self._servers = servers
-        self._serving: tuple[ScenarioConfig, Service] | None = None
-        self._prompts = campaign.store.scratch("prompts") / f"{inputs.config.name}.jsonl"
-        write_prompts(self._prompts, (sample.prompt for sample in inputs.samples))
-
-    def result(self, scenario: ScenarioConfig) -> ResultContents:
-        inputs = self._inputs
-        runs: dict[str, FinishedRun] = {}
-        audits, accuracy = {}, ""
-        for run in plan_scenario(
-            self._campaign.system, inputs.config, scenario, len(inputs.samples)
-        ):
-            finished = runs[run.kind] = self._find_or_make(run, scenario)
-            if run.kind == ACCURACY:
-                accuracy = self._score(finished)
-            elif run.kind != PERFORMANCE:
-                audits[run.kind] = self._audit(finished)
-        return ResultContents(scenario.name, inputs.measurements(scenario), runs, accuracy, audits)
-
-    def _find_or_make(self, run: Run, scenario: ScenarioConfig) -> FinishedRun:
-        campaign, inputs = self._campaign, self._inputs
-        its_fingerprint = fingerprint(
-            run,
-            inputs.request,
-            inputs.data_checksum,
-            inputs.checkpoint.identity(),
-            campaign.engine.identity(inputs.checkpoint.model, scenario.vllm),
-            campaign.system.engine.max_in_flight,
-            campaign.hardware.identity(),
-            launch.identity(),
-        )
-        if finished := campaign.store.find(run, its_fingerprint):
-            campaign.progress.note(f"{run.name}: kept from an earlier start")
-            return finished
-        finished = self._make(run, self._service(scenario))
-        campaign.store.commit(finished, its_fingerprint)
-        return finished
-
-    def _service(self, scenario: ScenarioConfig) -> Service:
-        if not self._serving or self._serving[0].vllm != scenario.vllm:
-            self._servers.close()
-            campaign, model = self._campaign, self._inputs.checkpoint.model
-            serving = campaign.engine.serve(model, scenario.vllm, campaign.store.new_server_log())
-            service = self._servers.enter_context(serving)
-            require_context(campaign.system, self._inputs, scenario, service.context)
-            self._serving = scenario, service
-        return self._serving[1]
-
-    def _make(self, run: Run, service: Service) -> FinishedRun:
-        system, inputs = self._campaign.system, self._inputs
-        with self._campaign.progress.step(run.name) as step:
+    def _attempt(self, slot: Slot, title: str, count: int, least_seconds: float) -> Attempt:
+        ledger, system = self.ledger, self.ledger.ready.system
+        inputs, run = ledger.ready.inputs[slot.benchmark.name], ledger.run(slot, count)
+        with self._on_a_disk_with_room():
+            service = self.servers.ready_for(slot, inputs)
             with _diagnosed(service, NotReady):
                 hits = prefix_cache.hits_while_off(service)
-            folder = self._campaign.store.new_attempt(run)
-            log = launch.execute(
-                run, folder, service, system.engine, self._prompts, inputs.request, step
-            )
-            with _diagnosed(service, RunFailed):
-                proof = prefix_cache.prove_unused(service, hits)
-        judged = run.kind == PERFORMANCE and not system.is_rehearsal
-        if judged and (why := figures.why_invalid(log, inputs.config.rules, run.scenario)):
-            raise RunFailed(
-                f"{run.name} is INVALID: {why[0]}.", why[1], folder / layout.SUMMARY_LOG
-            )
-        return FinishedRun(run, folder, Evidence(service.command, " ".join(launch.COMMAND), proof))
+            record, folder = Record(causes=ledger.causes(slot)), ledger.store.new_attempt(slot)
+            watch = Watch(run, folder, slot.benchmark.rules.token_limits.get(slot.scenario.name))
+            prompts, request = self._prompts_of(slot), inputs.feed(slot.kind).request
+            try:
+                with self.progress.step(title) as step:
+                    log = launch.execute(
+                        run, folder, service, system.engine, prompts, request, step, watch.line
+                    )
+                    with _diagnosed(service, RunFailed):
+                        proof = prefix_cache.prove_unused(service, hits)
+                evidence = Evidence(service.command, " ".join(launch.COMMAND), proof)
+                record = replace(record, evidence=evidence, rate=_rate(log))
+                if slot.kind == PROBE and run.issues < (record.rate or 0) * least_seconds:
+                    raise _TooShort("This probe was too short to size the run by.", "")
+                if slot.kind == PERFORMANCE and not system.is_rehearsal:
+                    _require_valid(slot, run, log, folder)
+            except Error as error:
+                ledger.store.reject(folder, record, error.message.partition("\n")[0])
+                raise
+            return ledger.store.commit(folder, record)
 
-    def _score(self, finished: FinishedRun) -> str:
-        system, inputs = self._campaign.system, self._inputs
-        with self._campaign.progress.step(f"Scoring {finished.run.name}"):
-            references = [sample.reference for sample in inputs.samples]
-            log = finished.folder / layout.ACCURACY_LOG
-            text = score_log(log, references, inputs.checkpoint.decode, inputs.scorer)
-        rules, scenario = inputs.config.rules, finished.run.scenario
-        scores = parse_scores(text, rules.targets(scenario))
-        measured = figures.accuracy(scores, rules, scenario, judged=system.division != "open")
-        if (missed := [str(f) for f in measured if not f.met]) and not system.is_rehearsal:
-            message = f"{finished.run.name} misses its target: {'; '.join(missed)}."
-            raise RunFailed(message, _how_to_retry(finished.folder))
-        return text
+    def _prompts_of(self, slot: Slot) -> Path:
+        store, inputs = self.ledger.store, self.ledger.ready.inputs[slot.benchmark.name]
+        feed = inputs.feed(slot.kind)
+        path = store.scratch("prompts") / f"{store.shelf}-{slot.benchmark.name}-{feed.name}.jsonl"
+        if path not in self._prompts:
+            write_prompts(path, (sample.prompt for sample in feed.samples))
+            self._prompts.add(path)
+        return path
 
-    def _audit(self, finished: FinishedRun) -> str:
-        run, log = finished.run, finished.folder / layout.ACCURACY_LOG
-        verdict = AUDITS[run.kind](log, run.scenario, self._inputs.checkpoint.end_tokens)
-        if verdict.failures:
-            message = f"{run.name} failed: {'; '.join(verdict.failures)}."
-            raise RunFailed(message, _how_to_retry(finished.folder))
-        return verdict.text
+    @contextmanager
+    def _on_a_disk_with_room(self) -> Iterator[None]:
+        """A full disk shows as all sorts of faults, and no retry can mend it."""
+        try:
+            yield
+        except (Error, OSError) as error:
+            if shutil.disk_usage(root := self.ledger.store.root).free < _FULL_DISK_BYTES:
+                fix = "Make room and run the same command again. Finished runs are kept."
+                raise NotReady("The disk is full.", fix, root) from error
+            raise
+
+
+def _rate(log: DetailLog) -> float | None:
+    rate = log.get("result_samples_per_second") or log.get("result_completed_samples_per_sec")
+    return float(rate) if rate else None
+
+
+def _require_valid(slot: Slot, run: Run, log: DetailLog, folder: Path) -> None:
+    if why := figures.why_invalid(log, slot.benchmark.rules, slot.scenario.name):
+        is_short = run.scenario == "Offline" and log.get("result_min_duration_met") is False
+        kind = _TooShort if is_short else RunFailed
+        raise kind(f"{run.name} is INVALID: {why[0]}.", why[1], folder / layout.SUMMARY_LOG)
 
 
 @contextmanager
@@ -140,9 +139,5 @@ def _diagnosed(service: Service, kind: type[NotReady | RunFailed]) -> Iterator[N
         yield
     except NotReady as error:
         if service.child and service.child.ending(wait=1):
-            raise RunFailed(service.diagnosis(), launch.RUN_AGAIN) from error
+            raise Breakdown(service.diagnosis(), launch.RUN_AGAIN) from error
         raise kind(error.message, error.fix) from error
-
-
-def _how_to_retry(folder: Path) -> str:
-    return f"Change the model or its settings. To repeat the run as it was, delete {folder}."

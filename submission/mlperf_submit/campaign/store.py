@@ -1,7 +1,5 @@
 """The run store. Every attempt keeps its folder, and counts as finished once it has a run.json."""
 
-import hashlib
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,52 +8,75 @@ from pathlib import Path
 import msgspec
 from filelock import FileLock, Timeout
 
-from mlperf_check import layout
+from mlperf_check import manifest
+from mlperf_submit.campaign.plan import Slot
 from mlperf_submit.errors import BadInput, NotReady
-from mlperf_submit.runs import Evidence, FinishedRun, Run
+from mlperf_submit.files import read_record, sync, write_record
+from mlperf_submit.processes import stop_leftovers
+from mlperf_submit.runs import Evidence, FinishedRun
 
 FORMAT = 1
 
-_RECORD = "run.json"
-_FILES = (layout.DETAIL_LOG, layout.SUMMARY_LOG, layout.ACCURACY_LOG, layout.USER_CONF)
+_FINISHED = "run.json"
+_FAILED = "failed.json"
 
 
 class _Header(msgspec.Struct):
     format: int
 
 
-class _Record(msgspec.Struct):
-    fingerprint: str
-    sizes: dict[str, int]
-    evidence: Evidence
+class Record(msgspec.Struct, frozen=True, kw_only=True):
+    causes: dict[str, str]
+    fingerprint: str = ""
+    sizes: dict[str, int] = {}  # so that logs which were lost or cut in place are noticed
+    evidence: Evidence | None = None  # None for a run that was imported
+    rate: float | None = None  # the samples a second that it reached
+    failure: str | None = None
 
 
-def fingerprint(*causes: object) -> str:
-    return hashlib.sha256(msgspec.json.encode(causes, order="deterministic")).hexdigest()
+@dataclass(frozen=True)
+class Attempt:
+    folder: Path
+    record: Record
+
+    @property
+    def is_finished(self) -> bool:
+        return not self.record.failure and self.is_whole
+
+    @property
+    def is_whole(self) -> bool:
+        found = ((self.folder / name, size) for name, size in self.record.sizes.items())
+        return all(path.is_file() and path.stat().st_size == size for path, size in found)
+
+    @property
+    def is_imported(self) -> bool:
+        return not self.record.failure and self.record.evidence is None
+
+    def as_run(self) -> FinishedRun:
+        return FinishedRun(self.folder, self.record.evidence, self.record.causes)
 
 
 @dataclass(frozen=True)
 class Store:
     root: Path
+    shelf: str = "runs"
 
     def scratch(self, name: str) -> Path:
         """A folder for what can be made again."""
         (self.root / name).mkdir(exist_ok=True)
         return self.root / name
 
-    def find(self, run: Run, wanted: str) -> FinishedRun | None:
-        for folder in self._attempts(run):
-            try:
-                record = msgspec.json.decode((folder / _RECORD).read_bytes(), type=_Record)
-                if record.fingerprint == wanted and record.sizes == _sizes(folder):
-                    return FinishedRun(run, folder, record.evidence)
-            except (FileNotFoundError, msgspec.DecodeError):
-                continue
-        return None
+    def attempts(self, slot: Slot) -> Iterator[Attempt]:
+        """The latest first. One that was killed has no record, and is passed over."""
+        for folder in self._numbered(slot):
+            for name in (_FAILED, _FINISHED):
+                if record := read_record(folder / name, Record):
+                    yield Attempt(folder, record)
+                    break
 
-    def new_attempt(self, run: Run) -> Path:
-        latest = max((int(folder.name) for folder in self._attempts(run)), default=0)
-        folder = self._folder(run) / str(latest + 1)
+    def new_attempt(self, slot: Slot) -> Path:
+        latest = max((int(folder.name) for folder in self._numbered(slot)), default=0)
+        folder = self._folder(slot) / str(latest + 1)
         folder.mkdir(parents=True)
         return folder
 
@@ -64,55 +85,54 @@ class Store:
         latest = max((int(p.stem) for p in folder.glob("*.log") if p.stem.isdigit()), default=0)
         return folder / f"{latest + 1}.log"
 
-    def commit(self, finished: FinishedRun, its_fingerprint: str) -> None:
-        record = _Record(its_fingerprint, _sizes(finished.folder), finished.evidence)
-        _write(finished.folder / _RECORD, record)
+    def commit(self, folder: Path, record: Record) -> Attempt:
+        """The logs reach the disk before the record that vouches for them."""
+        files = [path for path in sorted(folder.rglob("*")) if path.is_file()]
+        for path in files:
+            sync(path)
+        sizes = {str(path.relative_to(folder)): path.stat().st_size for path in files}
+        fingerprint = manifest.fingerprint(record.causes)
+        record = msgspec.structs.replace(record, sizes=sizes, fingerprint=fingerprint)
+        write_record(folder / _FINISHED, record)
+        return Attempt(folder, record)
 
-    def _folder(self, run: Run) -> Path:
-        return self.root / "runs" / run.benchmark / run.scenario / run.kind
+    def reject(self, folder: Path, record: Record, why: str) -> None:
+        write_record(folder / _FAILED, msgspec.structs.replace(record, failure=why))
 
-    def _attempts(self, run: Run) -> list[Path]:
-        folders = [path for path in self._folder(run).glob("*") if path.name.isdigit()]
+    def _folder(self, slot: Slot) -> Path:
+        return self.root / self.shelf / slot.benchmark.name / slot.scenario.name / slot.kind
+
+    def _numbered(self, slot: Slot) -> list[Path]:
+        folders = [path for path in self._folder(slot).glob("*") if path.name.isdecimal()]
         return sorted(folders, key=lambda path: int(path.name), reverse=True)
+
+
+def read_store(workdir: Path) -> Store:
+    """To look at, even while a campaign runs. It need not exist."""
+    root, fix = workdir.absolute() / "store", "Choose another --workdir."
+    if (header := root / "store.json").exists():
+        if not (found := read_record(header, _Header)):
+            raise BadInput("This file is damaged.", f'Make it {{"format": {FORMAT}}}.', header)
+        if found.format != FORMAT:
+            message = f"This store has format {found.format}, and this version reads {FORMAT}."
+            raise BadInput(message, "Upgrade mlperf-submit.", header)
+    elif any(not path.name.startswith(("lock", header.name)) for path in root.glob("*")):
+        raise BadInput("This folder holds other files, and is not a run store.", fix, root)
+    return Store(root)
 
 
 @contextmanager
 def open_store(workdir: Path) -> Iterator[Store]:
-    root = workdir.absolute() / "store"
-    header, fix = root / "store.json", "Choose another --workdir."
-    root.mkdir(parents=True, exist_ok=True)
-    if not header.exists() and any(
-        not p.name.startswith(("lock", header.name)) for p in root.iterdir()
-    ):
-        raise BadInput("This folder holds other files, and is not a run store.", fix, root)
+    """Locked against a second campaign, and rid of whatever a dead one left running."""
+    store = read_store(workdir)
+    store.root.mkdir(parents=True, exist_ok=True)
     try:
-        lock = FileLock(root / "lock").acquire(timeout=0)
+        lock = FileLock(store.root / "lock").acquire(timeout=0)
     except Timeout:
-        raise NotReady(
-            "Another campaign is using this store.", f"Wait for it. {fix}", root
-        ) from None
+        fix = "Wait for it, as `status` shows, or choose another --workdir."
+        raise NotReady("Another campaign is using this store.", fix, store.root) from None
     with lock:
-        if not header.exists():
-            _write(header, _Header(FORMAT))
-        try:
-            found = msgspec.json.decode(header.read_bytes(), type=_Header).format
-        except msgspec.DecodeError as error:
-            raise BadInput(f"This file is damaged: {error}.", fix, header) from None
-        if found != FORMAT:
-            message = f"This store has format {found}, and this version reads format {FORMAT}."
-            raise BadInput(message, "Upgrade mlperf-submit.", header)
-        yield Store(root)
-
-
-def _sizes(folder: Path) -> dict[str, int]:
-    """So that a run whose logs were lost or truncated in place is not taken as finished."""
-    return {name: (folder / name).stat().st_size for name in _FILES}
-
-
-def _write(path: Path, content: msgspec.Struct) -> None:
-    draft = path.with_name(f"{path.name}.new")
-    with draft.open("wb") as file:
-        file.write(msgspec.json.format(msgspec.json.encode(content)) + b"\n")
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
+        if not (header := store.root / "store.json").exists():
+            write_record(header, _Header(FORMAT))
+        stop_leftovers([store.root / name for name in ("servers", "runs", "trials")])
+        yield store

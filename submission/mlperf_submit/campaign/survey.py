@@ -11,7 +11,7 @@ from mlperf_submit.progress import Progress
 
 def survey(system: System) -> Hardware:
     engine = system.engine
-    if engine.kind == "endpoint" and not engine.same_host:
+    if not engine.starts_servers and not engine.same_host:
         return Hardware()
     on_cpu = engine.kind == "simulated" or (engine.kind == "local" and local.is_cpu_only(engine))
     return probe_hardware(Choice() if on_cpu else choose_gpus(system))

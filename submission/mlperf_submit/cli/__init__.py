@@ -12,7 +12,13 @@ from mlperf_submit import __version__
 from mlperf_submit.cli.build import build
 from mlperf_submit.cli.check import check
 from mlperf_submit.cli.describe import describe
+from mlperf_submit.cli.doctor import doctor
 from mlperf_submit.cli.explain import explain
+from mlperf_submit.cli.import_ import import_
+from mlperf_submit.cli.package import package
+from mlperf_submit.cli.plan import plan
+from mlperf_submit.cli.run import run
+from mlperf_submit.cli.status import status
 from mlperf_submit.cli.submit import submit
 from mlperf_submit.errors import BadInput, Error, NotReady, RunFailed
 
@@ -28,7 +34,7 @@ class _Stopped(BaseException):
 
 
 @click.group(
-    commands=[build, check, describe, explain, submit],
+    commands=[build, check, describe, doctor, explain, import_, package, plan, run, status, submit],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__)

@@ -63,6 +63,11 @@ def _official_flags(command: Callable[..., None]) -> Callable[..., None]:
     type=click.Path(dir_okay=False, path_type=Path),
     help="Write the valid results in the official columns.",
 )
+@click.option(
+    "--manifest",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="Verify against this manifest.  [default: the one beside a tarball]",
+)
 @click.option("--verbose", "-v", is_flag=True, help="Show every figure and every finding.")
 @options.output_format("sarif", "github")
 @_official_flags
@@ -75,6 +80,7 @@ def check(
     select: tuple[str, ...],
     ignore: tuple[str, ...],
     csv_file: Path | None,
+    manifest: Path | None,
     verbose: bool,
     output_format: str,
     **waivers: bool,
@@ -93,7 +99,12 @@ def check(
     waived = (codes for flag, codes in _WAIVERS.items() if waivers[flag[2:].replace("-", "_")])
     ignore += tuple(code for codes in waived for code in codes)
     report = mlperf_check.check(
-        given, round=round_name, submitter=submitter, select=select, ignore=ignore
+        given,
+        round=round_name,
+        submitter=submitter,
+        select=select,
+        ignore=ignore,
+        manifest=manifest,
     )
     failed = bool(report.errors or (strict and report.findings))
 

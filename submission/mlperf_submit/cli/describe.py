@@ -49,7 +49,7 @@ def describe(
     Example:
       mlperf-submit describe demo --origins
     """
-    from mlperf_submit.campaign.gaps import undeclared_fields
+    from mlperf_submit.campaign.paperwork import undeclared_fields
     from mlperf_submit.campaign.survey import describe_now
     from mlperf_submit.config import find_system_file, load_system
     from mlperf_submit.config.earlier import read_earlier

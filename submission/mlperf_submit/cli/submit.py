@@ -8,74 +8,83 @@ from typing import TYPE_CHECKING
 
 import click
 
-from mlperf_check.render import machine, text
+from mlperf_check.render import text
 from mlperf_submit.cli import options
+from mlperf_submit.cli.package import as_json, closing
 
 if TYPE_CHECKING:
     from mlperf_submit.campaign.submit import Outcome
+    from mlperf_submit.config import System
 
 
 @click.command()
-@options.system
-@click.option("--rehearse", is_flag=True, help="Use the real engine, with a few samples.")
-@click.option("--simulate", is_flag=True, help="Rehearse with a stand-in server and data.")
-@click.option(
-    "--workdir",
-    type=click.Path(file_okay=False, path_type=Path),
-    help="Where the runs and the tarball go.  [default: work/SYSTEM]",
-)
+@click.argument("names", metavar="[SYSTEM]...", nargs=-1)
+@options.campaign
+@options.retry_failed
+@options.packing
 @options.output_format()
 def submit(
-    name: str, rehearse: bool, simulate: bool, workdir: Path | None, output_format: str
+    names: tuple[str, ...],
+    rehearse: bool,
+    simulate: bool,
+    workdir: Path | None,
+    retry_failed: bool,
+    infer: bool,
+    allow_secret: tuple[str, ...],
+    reference_checkout: Path | None,
+    output_format: str,
 ) -> None:
     """Make the runs that SYSTEM needs, and write the checked tarball.
 
-    SYSTEM is a name in systems/ or a path, and is demo when left out. Runs that are already
-    finished are kept. The last line of output is the tarball's path.
+    SYSTEM is a name in systems/ or a path, and is demo when left out. Several go into one tarball,
+    and each has its own folder in --workdir. Runs that are already finished are kept. The last
+    line of output is the tarball's path.
 
     \b
     Example:
       mlperf-submit submit demo --simulate
     """
+    systems: dict[Path, System] = {}
+    for name in names or ["demo"]:
+        system, own = options.load(name, None, rehearse=rehearse, simulate=simulate)
+        own = (workdir or own) if len(names) < 2 else (workdir or own.parent) / own.name
+        if systems.setdefault(own, system) is not system:
+            raise click.UsageError(f"Two of the system files are named {own.name}.")
+
     # Imported late, so that `check` starts quickly and works without the `all` extra.
-    from mlperf_submit.config import find_system_file, load_system
-
-    path = find_system_file(name)
-    system = load_system(path, rehearse=rehearse, simulate=simulate)
-
     from mlperf_submit.campaign import submit as campaign
+    from mlperf_submit.packaging.package import Options
     from mlperf_submit.progress import Progress
 
-    outcome = campaign.submit(system, workdir or Path("work", path.stem), Progress())
+    packing = Options(infer=infer, allowed_secrets=allow_secret, checkout=reference_checkout)
+    folder = own if len(systems) == 1 else own.parent
+    outcome = campaign.submit(systems, folder, packing, Progress(), retry_failed=retry_failed)
     click.echo(_as_json(outcome) if output_format == "json" else _as_text(outcome))
-    sys.exit(0 if outcome.tarball else 1)
+    sys.exit(not outcome.package.is_ready)
+
+
+def _reasons(outcome: "Outcome") -> list[str]:
+    return list(dict.fromkeys(r for own in outcome.contents for r in own.rehearsal_reasons))
 
 
 def _as_json(outcome: "Outcome") -> str:
-    ending = {
-        "mode": outcome.contents.system.mode.value,
-        "rehearsal_reasons": outcome.contents.rehearsal_reasons,
-        "tarball": outcome.tarball and str(outcome.tarball),
-    }
-    return json.dumps(machine.as_json(outcome.report) | ending, indent=2)
+    about = {"mode": outcome.contents[0].system.mode.value, "rehearsal_reasons": _reasons(outcome)}
+    return json.dumps(as_json(outcome.package) | about, indent=2)
 
 
 def _as_text(outcome: "Outcome") -> str:
-    contents = outcome.contents
-    parts = [text.figures_table(outcome.report), text.findings_list(outcome.findings)]
-    if audits := [
+    done, benchmarks = outcome.package, [b for own in outcome.contents for b in own.benchmarks]
+    parts = [text.figures_table(done.report), text.findings_list(done.findings)]
+    if audits := dict.fromkeys(
         f"{result.scenario} {test}"
-        for benchmark in contents.benchmarks
-        for result in benchmark.results
+        for b in benchmarks
+        for result in b.results
         for test in result.audits
-    ]:
-        parts.append(f"Audit tests passed: {', '.join(audits)}.")
-    if reasons := contents.rehearsal_reasons:
+    ):
+        parts.append(f"Audit tests made: {', '.join(audits)}.")
+    if reasons := _reasons(outcome):
         items = (textwrap.fill(r, 96, initial_indent="- ", subsequent_indent="  ") for r in reasons)
         parts.append("\n".join(["This is a rehearsal, and it cannot be submitted:", *items]))
-    elif own := [b.config.name for b in contents.benchmarks if not b.data_is_official]:
-        parts.append(
-            f"warning: the data of {', '.join(own)} is not MLCommons' file. The READMEs say so."
-        )
-    parts.append(str(outcome.tarball or "The tree has errors, so no tarball was written."))
-    return "\n" + "\n\n".join(filter(None, parts))
+    elif own := [feed.name for b in benchmarks for feed in b.feeds if not feed.is_official]:
+        parts.append(f"warning: {', '.join(own)} is not MLCommons' data. The READMEs say so.")
+    return "\n" + "\n\n".join(filter(None, [*parts, *closing(done)]))

@@ -35,6 +35,7 @@ _ENGINE_KEYS = {  # those that only some kinds of engine take
     "local": _SERVER_KEYS,
     "container": {*_SERVER_KEYS, "base_image", "runtime", "shm_size", "mounts"},
     "endpoint": {"gpus", "urls", "api_key_env", "started_with", "same_host"},
+    "imported": {"gpus", "started_with", "same_host"},
     "simulated": {"fault", "start_seconds"},
 }
 
@@ -64,6 +65,9 @@ def load_system(path: Path, *, rehearse: bool = False, simulate: bool = False) -
     mode = Mode.REHEARSAL if rehearse or rehearsal.get("always") else Mode.FULL
     fields = [name for name in schemas.fields("system") if name not in _SET_ELSEWHERE]
     fields.append("host_processor_vcpu_count")
+    broken: list[BadInput] = []
+    benchmarks = [_benchmark(document, data, name, round_, broken) for name in data["benchmarks"]]
+    checkout = data.get("reference_checkout")
     return System(
         document=document,
         mode=Mode.SIMULATION if simulate or engine.kind == "simulated" else mode,
@@ -77,7 +81,9 @@ def load_system(path: Path, *, rehearse: bool = False, simulate: bool = False) -
         declared=_declared(document, ("system", "declared"), about.get("declared", {}), fields),
         earlier=about.get("start_from") and read_earlier(_locate(document, about["start_from"])),
         engine=engine,
-        benchmarks=tuple(_benchmark(document, data, name, round_) for name in data["benchmarks"]),
+        benchmarks=tuple(benchmarks),
+        reference_checkout=_locate(document, checkout) if checkout else None,
+        broken_rules=tuple(broken),
         rehearsal_samples=rehearsal.get("samples", _DEFAULT_REHEARSAL_SAMPLES),
     )
 
@@ -102,7 +108,7 @@ def _engine(document: Document, data: dict[str, Any]) -> EngineConfig:
 
 
 def _benchmark(
-    document: Document, top: dict[str, Any], name: str, round_: Round
+    document: Document, top: dict[str, Any], name: str, round_: Round, broken: list[BadInput]
 ) -> BenchmarkConfig:
     keys, data, division = ("benchmarks", name), top["benchmarks"][name], top["division"]
     if name not in round_.benchmarks:
@@ -110,13 +116,13 @@ def _benchmark(
     rules = round_.benchmarks[name]
 
     def flags(at: Keys, holder: dict[str, Any]) -> dict[str, Any]:
-        if holder.get("vllm") and top["engine"]["kind"] == "endpoint":
+        if holder.get("vllm") and top["engine"]["kind"] in ("endpoint", "imported"):
             raise document.error(
                 (*at, "vllm"),
-                "Flags cannot be applied to servers that are already running.",
+                "Flags cannot be applied to servers that are not started here.",
                 "Remove them, and record the servers' command in engine.started_with.",
             )
-        return read_flags(document, (*at, "vllm"), holder.get("vllm", {}), division)
+        return read_flags(document, (*at, "vllm"), holder.get("vllm", {}), division, broken)
 
     common = flags(keys, data)
     scenarios: dict[str, ScenarioConfig] = {}
@@ -127,7 +133,7 @@ def _benchmark(
         if canonical in scenarios:
             raise document.error(at, f"{canonical} is set twice.", "Keep one.")
         own = common | flags(at, scenario)
-        scenarios[canonical] = ScenarioConfig(canonical, float(scenario["target_qps"]), own)
+        scenarios[canonical] = ScenarioConfig(canonical, _rate(document, at, scenario, top), own)
     if division == "closed" and (
         missing := rules.missing_scenarios(top["system"]["type"], set(scenarios))
     ):
@@ -148,9 +154,21 @@ def _benchmark(
         data=_locate(document, file["path"]),
         data_checksum=file.get("checksum", "").lower() or None,
         calibration=_locate(document, data["calibration"]) if "calibration" in data else None,
+        source=_locate(document, data["source"]) if "source" in data else None,
         measurements=_declared(document, (*keys, "measurements"), declared, fields),
         scenarios=tuple(scenarios[name] for name in _SCENARIOS if name in scenarios),
     )
+
+
+def _rate(
+    document: Document, at: Keys, scenario: dict[str, Any], top: dict[str, Any]
+) -> float | None:
+    if isinstance(rate := scenario.get("target_qps", "auto"), int | float):
+        return float(rate)
+    if str(at[-1]).lower() != "offline" and top["engine"]["kind"] != "imported":
+        message = f"{at[-1]} needs a target_qps. Only Offline's can be found automatically."
+        raise document.error((*at, "target_qps"), message, "Start from 80% of Offline's rate.")
+    return None
 
 
 def _declared(

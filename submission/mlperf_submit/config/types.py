@@ -10,6 +10,7 @@ from mlperf_check.document import Document
 from mlperf_check.rounds import Benchmark, Round
 from mlperf_check.rounds.types import Scenario
 from mlperf_submit.config.lock import Lock
+from mlperf_submit.errors import BadInput
 
 VllmSettings = Mapping[str, Any]  # flags of `vllm serve`, by their names without leading dashes
 
@@ -44,7 +45,12 @@ class EngineConfig:
     start_seconds: float = 3600
     stall_seconds: float = 300
     max_in_flight: int = 2048
+    retries: int = 2
     fault: Fault | None = None
+
+    @property
+    def starts_servers(self) -> bool:
+        return self.kind not in ("endpoint", "imported")
 
 
 @dataclass(frozen=True)
@@ -61,7 +67,7 @@ class Model:
 @dataclass(frozen=True)
 class ScenarioConfig:
     name: Scenario
-    target_qps: float
+    target_qps: float | None  # None for auto
     vllm: VllmSettings  # the benchmark's flags, with the scenario's laid over them
 
 
@@ -73,6 +79,7 @@ class BenchmarkConfig:
     data: Path
     data_checksum: str | None
     calibration: Path | None
+    source: Path | None  # the code of another harness, whose runs were imported
     measurements: Mapping[str, str]
     scenarios: tuple[ScenarioConfig, ...]
 
@@ -99,8 +106,14 @@ class System:
     engine: EngineConfig
     benchmarks: tuple[BenchmarkConfig, ...]
     rehearsal_samples: int
+    reference_checkout: Path | None  # of mlcommons/inference
+    broken_rules: tuple[BadInput, ...]  # flags that the rules forbid, for `doctor` to list
     lock: Lock | None = None  # set once the models and the data have been held to it
 
     @property
     def is_rehearsal(self) -> bool:
         return self.mode is not Mode.FULL
+
+    @property
+    def is_closed(self) -> bool:
+        return self.division == "closed"

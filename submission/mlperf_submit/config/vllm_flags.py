@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from mlperf_check.document import Document, Keys
+from mlperf_submit.errors import BadInput
 
 _OURS = "Remove it: mlperf-submit starts the server on a free loopback port."
 _FORBIDDEN = {
@@ -12,7 +13,6 @@ _FORBIDDEN = {
     "hf-token": "Export HF_TOKEN, and list it under engine.pass_env.",
     "config": "Write the flags here, so that the submission records them.",
     "disable-log-stats": "Remove it: /metrics is the proof that prefix caching is off.",
-    "enable-prefix-caching": "Remove it: the rules forbid reusing the KV cache across queries.",
     "host": _OURS,
     "port": _OURS,
     "uds": _OURS,
@@ -21,8 +21,14 @@ _FORBIDDEN = {
     "revision": "Use model.revision.",
     "tokenizer": "Use model.tokenizer.",
 }
-_FORBIDDEN_IN_CLOSED = {
-    "speculative-config": "Remove it: the closed division forbids speculative decoding here."
+_AGAINST_THE_RULES = {
+    "enable-prefix-caching": "Remove it: the rules forbid reusing the KV cache across queries.",
+    "kv-offloading-size": "Remove it: the rules forbid keeping the KV cache for other queries.",
+}
+_AGAINST_THE_CLOSED_RULES = {
+    "hf-overrides": "Remove it: the closed division must run the model as it is.",
+    "logits-processors": "Remove it: the closed division fixes how tokens are chosen.",
+    "speculative-config": "Remove it: the closed division forbids speculative decoding here.",
 }
 _SWITCHES = {"true": True, "yes": True, "false": False, "no": False}
 _LONG_NAMES = {
@@ -36,10 +42,13 @@ _LONG_NAMES = {
 
 
 def read_flags(
-    document: Document, keys: Keys, written: dict[str, Any], division: str
+    document: Document, keys: Keys, written: dict[str, Any], division: str, broken: list[BadInput]
 ) -> dict[str, Any]:
-    """Give each flag one spelling, so that a scenario's overrides the benchmark's."""
-    forbidden = _FORBIDDEN | (_FORBIDDEN_IN_CLOSED if division == "closed" else {})
+    """Give each flag one spelling, so that a scenario's overrides the benchmark's.
+
+    Those that the rules forbid go into `broken`, to be listed with the system's other problems.
+    """
+    unfair = _AGAINST_THE_RULES | (_AGAINST_THE_CLOSED_RULES if division == "closed" else {})
     flags: dict[str, Any] = {}
     for key, value in written.items():
         value = _unquoted(value)
@@ -47,10 +56,15 @@ def read_flags(
         name = _LONG_NAMES.get(name, name.replace("_", "-"))
         if name.startswith("no-") and isinstance(value, bool):
             name, value = name.removeprefix("no-"), not value
-        if name in forbidden:
-            if value is False:
-                continue
-            raise document.error((*keys, key), f"{name} cannot be set.", forbidden[name])
+        if (name, value) == ("load-format", "dummy"):
+            message = "load-format dummy serves random weights."
+            broken.append(document.error((*keys, key), message, "Remove it."))
+        if fix := _FORBIDDEN.get(name) or unfair.get(name):
+            if value is not False:
+                broken.append(document.error((*keys, key), f"{name} cannot be set.", fix))
+                if name in _FORBIDDEN:
+                    raise broken[-1]
+            continue
         if name.endswith("-parallel-size") and not (type(value) is int and value > 0):
             raise document.error((*keys, key), f"{name} must be a whole number.", "Change it.")
         if name + dot + inner in flags:

@@ -7,7 +7,7 @@ from mlperf_submit.engines.base import Engine, EngineKind
 
 __all__ = ["Engine", "engine_kind"]
 
-KINDS = ("container", "endpoint", "local", "simulated")
+KINDS = ("container", "endpoint", "imported", "local", "simulated")
 
 
 def engine_kind(name: str) -> EngineKind:

@@ -22,8 +22,8 @@ class Engine(Protocol):
     def image(self) -> Image | None:
         """The image that was built for the servers, if there is one."""
 
-    def identity(self, model: Model, flags: VllmSettings) -> Mapping[str, str]:
-        """Whatever about the servers could change a result, by names that a user knows."""
+    def identity(self, model: Model) -> Mapping[str, str]:
+        """Whatever about the servers but their flags could change a result, by name."""
 
     def serve(
         self, model: Model, flags: VllmSettings, log: Path

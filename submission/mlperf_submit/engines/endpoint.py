@@ -21,7 +21,7 @@ class EndpointEngine:
     is_stand_in: bool
     image: None = None
 
-    def identity(self, model: Model, flags: VllmSettings) -> Mapping[str, str]:
+    def identity(self, model: Model) -> Mapping[str, str]:
         # Not the URLs: the same servers can come back at other addresses.
         served = (f"{c.id} from {c.root}, context {c.max_model_len}" for c in self._cards(model))
         command = self.config.started_with or ""

@@ -7,7 +7,7 @@ from pathlib import Path
 from mlperf_submit.config import EngineConfig, System
 from mlperf_submit.config.secrets import is_secret_name
 from mlperf_submit.engines import software, vllm_env
-from mlperf_submit.engines.server import PRIVATE, ProcessLauncher, ServerEngine, require_secrets
+from mlperf_submit.engines.server import PRIVATE, ProcessLauncher, ServerEngine
 from mlperf_submit.engines.vllm_env import Installation
 from mlperf_submit.errors import NotReady
 from mlperf_submit.progress import Progress
@@ -24,7 +24,6 @@ def find(system: System, devices: Devices, progress: Progress) -> ServerEngine |
 
 
 def set_up(system: System, devices: Devices, progress: Progress) -> ServerEngine:
-    require_secrets(system.engine)
     installation = _own_installation(system.engine) or vllm_env.install(
         vllm_env.choose_route(devices.vendor), progress
     )

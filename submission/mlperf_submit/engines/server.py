@@ -85,9 +85,8 @@ class ServerEngine:
     def is_stand_in(self) -> bool:
         return stand_in.VERSION in self.software.values()
 
-    def identity(self, model: Model, flags: VllmSettings) -> Mapping[str, str]:
-        written = {f"--{name}": json.dumps(value, sort_keys=True) for name, value in flags.items()}
-        return {**self.software, **self.launcher.identity, **written}
+    def identity(self, model: Model) -> Mapping[str, str]:
+        return {**self.software, **self.launcher.identity}
 
     @contextmanager
     def serve(self, model: Model, flags: VllmSettings, log: Path) -> Iterator[Service]:

@@ -8,7 +8,11 @@ _TokenId = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 
 
 class BadAnswer(Exception):
-    pass
+    """The server gave a wrong answer, and would give it again."""
+
+
+class Broken(BadAnswer):
+    """The server or the connection broke."""
 
 
 class _Choice(msgspec.Struct):
@@ -56,7 +60,9 @@ class Answer:
                 f"the server sent something that is not a completion: {error}"
             ) from None
         if parsed.error is not None:  # in a stream, this comes under HTTP 200
-            raise BadAnswer(f"the server sent an error: {error_message(body)}")
+            code = parsed.error.get("code") if isinstance(parsed.error, dict) else None
+            kind = BadAnswer if isinstance(code, int) and code < 500 else Broken
+            raise kind(f"the server sent an error: {error_message(body)}")
         for choice in parsed.choices:
             if choice.token_ids is None and not self.ids:
                 raise BadAnswer("the server ignores return_token_ids, which needs a later vLLM")
@@ -66,9 +72,9 @@ class Answer:
     def finish(self) -> list[int]:
         count, reason = len(self.ids), self._finish_reason
         if reason is None:
-            raise BadAnswer(f"the answer ended after {count} tokens with no finish_reason")
+            raise Broken(f"the answer ended after {count} tokens with no finish_reason")
         if reason not in ("stop", "length"):
-            raise BadAnswer(f"the answer ended with finish_reason {reason!r}")
+            raise Broken(f"the answer ended with finish_reason {reason!r}")
         if reason == "length" and count < self._max_tokens:
             raise BadAnswer(f"the server cut the answer at {count} of {self._max_tokens} tokens")
         if not 0 < count <= self._max_tokens:

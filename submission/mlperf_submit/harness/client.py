@@ -8,7 +8,7 @@ from pathlib import Path
 import aiohttp
 import msgspec
 
-from mlperf_submit.harness.answers import Answer, BadAnswer, error_message
+from mlperf_submit.harness.answers import Answer, BadAnswer, Broken, error_message
 from mlperf_submit.harness.job import Job
 
 # vLLM closes an idle connection after 5 s. A request sent just then would be lost.
@@ -48,7 +48,8 @@ class Client:
                 str(error) if isinstance(error, BadAnswer) else f"the connection failed: {error}"
             )
             cause = cause.replace(self._key, "***") if self._key else cause
-            raise BadAnswer(f"Sample {index} failed at {url}: {cause.rstrip('.')}.") from None
+            kind = type(error) if isinstance(error, BadAnswer) else Broken
+            raise kind(f"Sample {index} failed at {url}: {cause.rstrip('.')}.") from None
         finally:
             self._open[url] -= 1
 
@@ -60,7 +61,8 @@ class Client:
         post = self._session.post(f"{url}/v1/completions", data=body, allow_redirects=False)
         async with post as response:
             if response.status != 200:
-                raise BadAnswer(f"HTTP {response.status}: {error_message(await response.read())}")
+                kind = Broken if response.status >= 500 else BadAnswer
+                raise kind(f"HTTP {response.status}: {error_message(await response.read())}")
             if on_first is None:
                 answer.add_body(await response.read())
             else:

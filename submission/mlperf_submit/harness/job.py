@@ -1,4 +1,4 @@
-"""The two files by which the campaign and a run's process talk."""
+"""The files by which the campaign and a run's process talk."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -8,6 +8,7 @@ import msgspec
 
 JOB = "job.json"
 STATUS = "status.json"
+LATENCIES = "latencies.bin"  # for the live view: each sample's TTFT and TPOT, as float32 seconds
 
 
 class Job(msgspec.Struct, frozen=True):
@@ -29,6 +30,7 @@ class Status(msgspec.Struct):
     completed: int = 0
     tokens: int = 0
     failure: str | None = None
+    is_breakdown: bool = False  # whether that failure may pass
 
     def write(self, folder: Path) -> None:
         draft = folder / f"{STATUS}.new"

@@ -2,9 +2,10 @@
 
 import hashlib
 import math
+import os
 import sys
-import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from mlperf_check import layout
 from mlperf_check.logs.detail import DetailLog, parse_detail
 from mlperf_check.rounds import Round
 from mlperf_submit.config import EngineConfig
-from mlperf_submit.errors import NotReady, RunFailed
+from mlperf_submit.errors import Breakdown, NotReady, RunFailed
 from mlperf_submit.harness import loadgen
 from mlperf_submit.harness.job import JOB, Job, Status, read_status
 from mlperf_submit.processes import spawn
@@ -37,10 +38,16 @@ def require_seeds(round_: Round) -> None:
         )
 
 
-def identity() -> tuple[str, str]:
-    """Changes when LoadGen does, or the code that stands between it and the server."""
+def identity(engine: EngineConfig, run: Run) -> dict[str, object]:
+    """Changes when LoadGen does, or what stands between it and the server."""
+    window = {"max_in_flight": engine.max_in_flight} if run.scenario == "Offline" else {}
+    return {"LoadGen": version("mlcommons-loadgen"), "code": _code(), **window}
+
+
+@cache
+def _code() -> str:
     source = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-    return version("mlcommons-loadgen"), hashlib.sha256(source).hexdigest()
+    return hashlib.sha256(source).hexdigest()
 
 
 def execute(
@@ -51,13 +58,14 @@ def execute(
     prompts: Path,
     request: Mapping[str, Any],
     step: Step,
+    describe: Callable[[Status], str],
 ) -> DetailLog:
     job = Job(
         loadgen_name=run.loadgen_name,
         scenario=run.scenario,
         seeds=dict(run.seeds),
         accuracy=run.kind == ACCURACY,
-        audit=run.audit_config is not None,
+        audit=bool(run.audit),
         prompts=str(prompts),
         request={"model": service.model, **request},
         urls=service.urls,
@@ -67,24 +75,35 @@ def execute(
     )
     (folder / JOB).write_bytes(msgspec.json.format(msgspec.json.encode(job)))
     (folder / layout.USER_CONF).write_text(run.user_conf)
-    if run.audit_config is not None:
+    if run.audit:
         (folder / AUDIT_CONFIG).write_text(run.audit_config)
 
-    started = time.monotonic()
     with spawn([sys.executable, *COMMAND[1:]], folder / "harness.log", cwd=folder) as child:
         while not (ending := child.ending(wait=0.5)):
             if service.child and service.child.ending():
-                raise RunFailed(f"{run.name} failed. {service.diagnosis()}", RUN_AGAIN)
-            step.detail = _describe(read_status(folder), time.monotonic() - started)
+                raise Breakdown(f"{run.name} failed. {service.diagnosis()}", RUN_AGAIN)
+            step.detail = describe(read_status(folder))
     status = read_status(folder)
     if status.failure:
-        raise RunFailed(f"{run.name} failed. {status.failure}\n{service.diagnosis()}", RUN_AGAIN)
+        kind = Breakdown if status.is_breakdown else RunFailed
+        raise kind(f"{run.name} failed. {status.failure}\n{service.diagnosis()}", RUN_AGAIN)
     if child.process.returncode:
-        raise RunFailed(f"{run.name} failed: the harness {ending}. {child.tail()}", RUN_AGAIN)
+        raise Breakdown(f"{run.name} failed: the harness {ending}. {child.tail()}", RUN_AGAIN)
     step.outcome = f"{status.completed:,} samples, {status.tokens:,} tokens"
+    _require_whole(run, folder)
     log = read_detail(folder)
     verify(run, log)
     return log
+
+
+def _require_whole(run: Run, folder: Path) -> None:
+    """When the disk fills, LoadGen stops writing and says nothing."""
+    endings = {layout.ACCURACY_LOG: b"]\n", layout.DETAIL_LOG: b"}}\n", layout.SUMMARY_LOG: b".\n"}
+    for name, ending in endings.items():
+        with (folder / name).open("rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - 256))
+            if not file.read().endswith(ending):
+                raise Breakdown(f"{run.name} failed: {name} is cut off.", RUN_AGAIN)
 
 
 def read_detail(folder: Path) -> DetailLog:
@@ -107,8 +126,3 @@ def verify(run: Run, log: DetailLog) -> None:
                 log.path,
                 log.line(key),
             )
-
-
-def _describe(status: Status, seconds: float) -> str:
-    rate = f", {status.tokens / seconds:,.0f} tokens/s" if status.tokens else ""
-    return f"{status.completed:,} of {status.issued:,} issued samples done{rate}"

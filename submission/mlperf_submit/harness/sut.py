@@ -2,15 +2,16 @@
 
 import asyncio
 import time
+from array import array
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from mlperf_submit.harness import loadgen
-from mlperf_submit.harness.answers import BadAnswer
+from mlperf_submit.harness.answers import BadAnswer, Broken
 from mlperf_submit.harness.client import Client
-from mlperf_submit.harness.job import Job, Status
+from mlperf_submit.harness.job import LATENCIES, Job, Status
 
 _TICK_SECONDS = 0.25
 
@@ -23,6 +24,7 @@ class SystemUnderTest:
         self._status = Status()
         self._tasks: set[asyncio.Task[None]] = set()
         self._loop = asyncio.get_running_loop()
+        self._latencies = array("f")
 
     async def run(self) -> Status:
         """Returns when the test ends or first fails. After a failure LoadGen is still waiting."""
@@ -36,9 +38,13 @@ class SystemUnderTest:
             if (waiting := status.issued - status.completed) and silence > self._job.stall_seconds:
                 self._fail(
                     f"The server stalled: nothing came for {silence:.0f} s "
-                    f"(engine.stall_seconds) with {waiting} sample(s) unanswered."
+                    f"(engine.stall_seconds) with {waiting} sample(s) unanswered.",
+                    is_breakdown=True,
                 )
             status.write(self._folder)
+            with (self._folder / LATENCIES).open("ab") as file:
+                self._latencies.tofile(file)
+            del self._latencies[:]
         if test.done():
             test.result()
         return status
@@ -62,16 +68,26 @@ class SystemUnderTest:
     async def _send(self, samples: Iterator[Any]) -> None:
         streams = self._job.scenario != "Offline"
         for sample in samples:
-            on_first = partial(loadgen.first_token, sample.id) if streams else None
+            times = [time.monotonic()]
+            on_first = partial(self._on_first, sample.id, times) if streams else None
             tokens = await self._client.complete(sample.index, on_first)
             loadgen.complete(sample.id, tokens)
+            if streams:
+                per_token = (time.monotonic() - times[1]) / max(1, len(tokens) - 1)
+                self._latencies.extend((times[1] - times[0], per_token))
             self._status.completed += 1
             self._status.tokens += len(tokens)
+
+    def _on_first(self, sample_id: int, times: list[float], token: int) -> None:
+        loadgen.first_token(sample_id, token)
+        times.append(time.monotonic())
 
     def _on_done(self, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)
         if error := task.exception():
-            self._fail(str(error) if isinstance(error, BadAnswer) else f"{error!r} in the harness.")
+            cause = str(error) if isinstance(error, BadAnswer) else f"{error!r} in the harness."
+            self._fail(cause, is_breakdown=isinstance(error, Broken))
 
-    def _fail(self, cause: str) -> None:
-        self._status.failure = self._status.failure or cause
+    def _fail(self, cause: str, *, is_breakdown: bool) -> None:
+        if not self._status.failure:
+            self._status.failure, self._status.is_breakdown = cause, is_breakdown

@@ -1,1 +1,1 @@
-"""From finished runs to a tree, and from a tree to a tarball. The runs are never changed."""
+"""From finished runs to a tree, and from trees to a tarball. What is read is never changed."""

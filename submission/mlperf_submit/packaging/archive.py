@@ -2,21 +2,33 @@
 
 import gzip
 import tarfile
+from collections.abc import Iterator
 from pathlib import Path
+
+_LEVEL = 6  # gzip's own default. Python's is 9, which is far slower and hardly smaller.
 
 
 def write_archive(root: Path, target: Path) -> None:
     with (
         target.open("wb") as file,
-        gzip.GzipFile(filename="", mode="wb", fileobj=file, mtime=0) as compressed,
-        tarfile.open(fileobj=compressed, mode="w") as tar,
+        gzip.GzipFile("", "wb", _LEVEL, file, mtime=0) as compressed,
+        tarfile.open(fileobj=compressed, mode="w", format=tarfile.PAX_FORMAT) as tar,
     ):
-        for division in sorted(root.iterdir()):
-            tar.add(division, division.name, filter=_anonymous)
+        for path in _in_order(root):
+            member = tarfile.TarInfo(path.relative_to(root).as_posix())
+            if path.is_dir():
+                member.type, member.mode = tarfile.DIRTYPE, 0o755
+                tar.addfile(member)
+                continue
+            with path.open("rb") as content:
+                # By content, since a mode depends on the umask and on how the tree was copied.
+                member.mode = 0o755 if content.peek(2).startswith(b"#!") else 0o644
+                member.size = path.stat().st_size
+                tar.addfile(member, content)
 
 
-def _anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
-    member.uid = member.gid = member.mtime = 0
-    member.uname = member.gname = ""
-    member.mode = 0o755 if member.isdir() else 0o644
-    return member
+def _in_order(folder: Path) -> Iterator[Path]:
+    for path in sorted(folder.iterdir()):
+        yield path
+        if path.is_dir():
+            yield from _in_order(path)

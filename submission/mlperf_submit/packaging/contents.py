@@ -2,9 +2,23 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Protocol
 
 from mlperf_submit.config import BenchmarkConfig, System
-from mlperf_submit.runs import FinishedRun, Image
+from mlperf_submit.runs import ACCURACY, PERFORMANCE, FinishedRun, Image
+
+
+class Data(Protocol):
+    """A data file, and the sampling settings that went with it."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def checksum(self) -> str: ...
+    @property
+    def is_official(self) -> bool: ...
+    @property
+    def request(self) -> Mapping[str, object]: ...
 
 
 @dataclass(frozen=True)
@@ -12,16 +26,17 @@ class ResultContents:
     scenario: str
     measurements: Mapping[str, str]
     runs: Mapping[str, FinishedRun]  # by kind
-    accuracy: str
-    audits: Mapping[str, str]  # verdict files, by test
+    verdicts: Mapping[str, Mapping[str, str]]  # the files that judging each run gave, by kind
+
+    @property
+    def audits(self) -> list[str]:
+        return [kind for kind in self.runs if kind not in (PERFORMANCE, ACCURACY)]
 
 
 @dataclass(frozen=True)
 class BenchmarkContents:
     config: BenchmarkConfig
-    data_checksum: str
-    data_is_official: bool
-    sampling: Mapping[str, float]
+    feeds: tuple[Data, ...]  # none if every run was imported with its score
     calibration: str | None  # the user's document
     is_quantized: bool
     results: tuple[ResultContents, ...]

@@ -1,20 +1,28 @@
 """The tree's src/ folder: the code that made the runs, in a form that runs again."""
 
+import hashlib
 from importlib.metadata import PackageNotFoundError, distribution
 from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from mlperf_submit.resources import copy_source
+from mlperf_submit.resources import REQUIREMENTS, bundled, copy_source
 from mlperf_submit.runs import Image
 
 
-def copy_harness(target: Path, image: Image | None) -> None:
-    """It is also the image's build context."""
-    copy_source(target, image.lock.requirements if image else None)
+def copy_harness(src: Path, image: Image | None) -> str:
+    """Returns the name of the copy, which is also the image's build context.
+
+    A lock with older requirements gets a copy of its own, since systems can share one tree.
+    """
+    locked = image.lock.requirements if image else None
+    is_usual = locked in (None, bundled(REQUIREMENTS).read_text())
+    own = hashlib.sha256(str(locked).encode()).hexdigest()[:8]
+    copy_source(target := src / ("harness" if is_usual else f"harness-{own}"), locked)
     pins = "".join(f"{name}=={version}\n" for name, version in sorted(_installed().items()))
     (target / "requirements.txt").write_text(pins)
+    return target.name
 
 
 def _installed() -> dict[str, str]:

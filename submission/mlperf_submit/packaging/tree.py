@@ -8,11 +8,11 @@ from pathlib import Path
 
 from mlperf_check import layout
 from mlperf_check.layout import ResultDir, SubmitterDir
-from mlperf_submit.packaging.contents import BenchmarkContents, Contents, ResultContents
+from mlperf_submit.packaging.contents import Contents
 from mlperf_submit.packaging.documents import render
 from mlperf_submit.packaging.source import copy_harness
-from mlperf_submit.packaging.truncate import copy_truncated
-from mlperf_submit.runs import ACCURACY, PERFORMANCE
+from mlperf_submit.packaging.truncate import TRUNCATED_AUDITS, copy_with_scores
+from mlperf_submit.runs import ACCURACY, ENDPOINTS_FILES, PERFORMANCE, FinishedRun
 
 _LOGS = (layout.SUMMARY_LOG, layout.DETAIL_LOG)
 
@@ -28,8 +28,12 @@ class _Writer:
     def text(self, path: str, text: str) -> None:
         self.place(path).write_text(text, encoding="utf-8")
 
-    def json(self, path: str, fields: Mapping[str, str]) -> None:
+    def json(self, path: str, fields: Mapping[str, object]) -> None:
         self.text(path, json.dumps(dict(fields), indent=2) + "\n")
+
+    def folder(self, source: Path, path: str) -> None:
+        hidden = shutil.ignore_patterns(".*", "__pycache__")
+        shutil.copytree(source, self.place(path), True, hidden, shutil.copyfile, dirs_exist_ok=True)
 
     def copy(self, source: Path, folder: str, *names: str) -> None:
         for name in names:
@@ -45,43 +49,55 @@ def assemble(contents: Contents, root: Path) -> None:
     if system.is_rehearsal:
         write.text(submitter.rehearsal_notice, render("rehearsal", contents=contents))
 
-    copy_harness(root / submitter.src / "harness", contents.image)
+    harness = copy_harness(root / submitter.src, contents.image)
+    write.text(f"{submitter.src}/{system.id}.yaml", system.document.text)
     if contents.image:
         write.text(f"{submitter.src}/{system.id}.lock", contents.image.lock.text)
-    write.text(f"{submitter.src}/{system.id}.yaml", system.document.text)
     if system.round_file:
         write.copy(system.round_file.parent, submitter.src, system.round_file.name)
+    causes = {}
     for benchmark in contents.benchmarks:
         name = benchmark.config.name
-        readme = render("source", contents=contents, benchmark=benchmark)
+        readme = render("source", contents=contents, benchmark=benchmark, harness=harness)
         write.text(f"{submitter.src}/{name}/{layout.README}", readme)
+        if (theirs := benchmark.config.source) and theirs.is_dir():
+            write.folder(theirs, f"{submitter.src}/{name}/{system.id}")
         for result in benchmark.results:
             place = ResultDir(submitter, system.id, name, result.scenario)
-            _write_result(write, place, contents, benchmark, result)
+            readme = render("result", contents=contents, benchmark=benchmark, result=result)
+            write.text(f"{place.config}/{layout.README}", readme)
+            write.json(place.measurements, result.measurements)
+            for kind, run in result.runs.items():
+                causes[_write_run(write, place, kind, run, result.verdicts[kind])] = run.causes
+    write.json(submitter.run_records(system.id), causes)
 
 
-def _write_result(
-    write: _Writer,
-    place: ResultDir,
-    contents: Contents,
-    benchmark: BenchmarkContents,
-    result: ResultContents,
-) -> None:
-    readme = render("result", contents=contents, benchmark=benchmark, result=result)
-    write.text(f"{place.config}/{layout.README}", readme)
-    write.json(place.measurements, result.measurements)
+def _write_run(
+    write: _Writer, place: ResultDir, kind: str, run: FinishedRun, verdicts: Mapping[str, str]
+) -> str:
+    """Returns the run's folder in the tree."""
+    if (endpoints := run.folder / ENDPOINTS_FILES).is_dir():
+        write.folder(endpoints, place.path)
+        return f"{place.path}/{kind}"
+    if kind == PERFORMANCE:
+        write.copy(run.folder, place.config, layout.USER_CONF)
+        write.copy(run.folder, place.performance, *_LOGS)
+        return place.performance
 
-    performance, accuracy = result.runs[PERFORMANCE].folder, result.runs[ACCURACY].folder
-    write.copy(performance, place.config, layout.USER_CONF)
-    write.copy(performance, place.performance, *_LOGS)
-    write.copy(accuracy, place.accuracy, *_LOGS)
-    log = write.place(f"{place.accuracy}/{layout.ACCURACY_LOG}")
-    hash_line = copy_truncated(accuracy / layout.ACCURACY_LOG, log)
-    write.text(f"{place.accuracy}/{layout.ACCURACY_TXT}", result.accuracy + hash_line)
-
-    for test, verdict in result.audits.items():
-        folder = result.runs[test].folder
-        write.text(place.audit_verdict(test), verdict)
-        write.copy(folder, place.audit_accuracy(test), layout.ACCURACY_LOG)
-        # Not required, but they show a reviewer that the audit's settings applied.
-        write.copy(folder, place.audit_performance(test), *_LOGS)
+    is_audit = kind != ACCURACY
+    top = place.audit(kind) if is_audit else place.accuracy
+    responses = place.audit_accuracy(kind) if is_audit else top
+    for name, text in verdicts.items():
+        write.text(f"{top}/{name}", text)
+    # TEST06 need not have these, but they show a reviewer that its settings applied.
+    logs = (name for name in _LOGS if (run.folder / name).exists())
+    write.copy(run.folder, place.audit_performance(kind) if is_audit else top, *logs)
+    if not is_audit or kind in TRUNCATED_AUDITS:
+        scores = write.place(f"{responses}/{layout.ACCURACY_TXT}")
+        before = scores.read_bytes() if scores.exists() else b""
+        log, copy = run.folder / layout.ACCURACY_LOG, scores.with_name(layout.ACCURACY_LOG)
+        if after := copy_with_scores(log, before, copy, kind):
+            scores.write_bytes(after)
+    elif kind == "TEST06":
+        write.copy(run.folder, responses, layout.ACCURACY_LOG)
+    return top

@@ -36,7 +36,7 @@ class Choice:
 
 def choose_gpus(system: System) -> Choice | None:
     """None if that cannot be known: a server that we did not start uses which GPUs it likes."""
-    listed, ours = system.engine.gpus, system.engine.kind != "endpoint"
+    listed, ours = system.engine.gpus, system.engine.starts_servers
     if listed == ():
         return Choice()
     vendor, inventory = take_inventory()

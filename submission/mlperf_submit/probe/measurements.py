@@ -3,7 +3,7 @@
 from typing import Any
 
 from mlperf_submit.checkpoint import Checkpoint
-from mlperf_submit.config import BenchmarkConfig, VllmSettings
+from mlperf_submit.config import VllmSettings
 
 _TYPES = {
     "bfloat16": "bf16",
@@ -16,9 +16,7 @@ _TYPE_KEYS = ("dtype", "torch_dtype")
 _UNCHANGED = "none"
 
 
-def measurements(
-    benchmark: BenchmarkConfig, checkpoint: Checkpoint, flags: VllmSettings
-) -> dict[str, str]:
+def measurements(checkpoint: Checkpoint, flags: VllmSettings) -> dict[str, str]:
     config, model = checkpoint.config, checkpoint.model
     language = config.get("text_config") or {}  # where a model has several parts
     stored = next((c[k] for c in (config, language) for k in _TYPE_KEYS if c.get(k)), "")
@@ -41,18 +39,19 @@ def measurements(
         "starting_weights_filename": "@".join(filter(None, (model.id, model.revision))),
         "weight_data_types": weights,
         "weight_transformations": ", ".join(changes) or (_UNCHANGED if config else ""),
-        **benchmark.measurements,
     }
 
 
-def is_quantized(checkpoint: Checkpoint, flags: VllmSettings, described: dict[str, str]) -> bool:
+def is_quantized(
+    checkpoint: Checkpoint | None, flags: VllmSettings, described: dict[str, str]
+) -> bool:
     """Whether the rules ask for an account of the quantization."""
     plain = {*_TYPES, *_TYPES.values(), ""}
     return bool(
-        checkpoint.config.get("quantization_config")
+        (checkpoint and checkpoint.config.get("quantization_config"))
         or flags.get("quantization")
         or str(flags.get("kv-cache-dtype", "auto")) not in {"auto", *plain}
-        or described["weight_data_types"].lower() not in plain
+        or described.get("weight_data_types", "").lower() not in plain
     )
 
 

@@ -4,7 +4,7 @@ from mlperf_submit.config import System
 from mlperf_submit.engines.container import images, launcher
 from mlperf_submit.engines.container.launcher import ContainerLauncher
 from mlperf_submit.engines.container.runtime import Runtime, connect
-from mlperf_submit.engines.server import ServerEngine, require_secrets
+from mlperf_submit.engines.server import ServerEngine
 from mlperf_submit.errors import NotReady
 from mlperf_submit.progress import Progress
 from mlperf_submit.runs import Devices, Image
@@ -19,7 +19,6 @@ def find(system: System, devices: Devices, progress: Progress) -> ServerEngine |
 
 
 def set_up(system: System, devices: Devices, progress: Progress) -> ServerEngine:
-    require_secrets(system.engine)
     with connect(system.engine.runtime) as runtime:
         launcher.remove_leftovers(runtime, progress)
         image = images.build(runtime, system, images.TARGETS[devices.vendor], progress)

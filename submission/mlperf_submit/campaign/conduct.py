@@ -1,0 +1,127 @@
+"""Makes the runs that the store lacks, cheapest first, and judges each one as it ends."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from mlperf_submit.audit import judged_against
+from mlperf_submit.campaign import imports
+from mlperf_submit.campaign.board import Board
+from mlperf_submit.campaign.checklist import Checklist
+from mlperf_submit.campaign.judge import Judgement, judge
+from mlperf_submit.campaign.ledger import Ledger
+from mlperf_submit.campaign.plan import Slot, slots_of
+from mlperf_submit.campaign.runner import Runner
+from mlperf_submit.campaign.servers import Servers
+from mlperf_submit.config import Mode
+from mlperf_submit.errors import RunFailed
+from mlperf_submit.progress import Progress, duration
+from mlperf_submit.runs import PERFORMANCE, PROBE
+
+_TRIAL_SAMPLES = 4
+
+
+@dataclass
+class Conductor:
+    ledger: Ledger
+    servers: Servers
+    progress: Progress
+    board: Board = field(default_factory=Board)
+
+    @property
+    def slots(self) -> list[Slot]:
+        return imports.needed(self.ledger.ready.system, self.ledger.store)
+
+    def review(self, slots: Sequence[Slot], *, retry_failed: bool) -> list[Slot]:
+        """The slots that are still empty, with why. A failure that stands stops the campaign."""
+        for slot in slots:
+            if (judgement := self.judgement(slot)) and judgement.failure:
+                attempt = self.ledger.finished(slot)
+                if not (retry_failed and attempt) or attempt.is_imported:
+                    raise self._failure(slot, judgement)
+                self.ledger.store.reject(attempt.folder, attempt.record, f"It {judgement.failure}.")
+        return [slot for slot in slots if not self.ledger.finished(slot)]
+
+    def announce(self, slots: Sequence[Slot]) -> None:
+        self._post()
+        for slot, row in ((slot, self.ledger.row(slot)) for slot in slots):
+            if row.state in ("done", "imported"):
+                self.progress.note(f"{slot.name}: {'kept' if row.state == 'done' else row.state}")
+            elif row.note:
+                why = "because" if row.state == "stale" else "after a failure:"
+                self.progress.note(f"{slot.name}: to be made again, {why} {row.note}")
+
+    def try_out(self, slots: Sequence[Slot], checklist: Checklist) -> None:
+        """Puts a few samples through every kind of run, in each scenario of `slots`."""
+        ready = self.ledger.ready
+        system = (
+            ready.system
+            if ready.system.is_rehearsal
+            else replace(ready.system, mode=Mode.REHEARSAL)
+        )
+        few = {name: inputs.few(_TRIAL_SAMPLES) for name, inputs in ready.inputs.items()}
+        store = replace(self.ledger.store, shelf="trials")
+        ledger = Ledger(replace(ready, system=system, inputs=few), store, self.ledger.engine)
+        trial = Conductor(ledger, self.servers, self.progress)
+        for benchmark, scenario in dict.fromkeys(
+            (s.benchmark.name, s.scenario.name) for s in slots
+        ):
+            own = [
+                replace(
+                    slot, scenario=replace(slot.scenario, target_qps=slot.scenario.target_qps or 1)
+                )
+                for slot in slots_of(system)
+                if (slot.benchmark.name, slot.scenario.name) == (benchmark, scenario)
+            ]
+            checklist.attempt(f"{benchmark} {scenario} trial runs", partial(trial._try, own))
+
+    def _try(self, slots: Sequence[Slot]) -> None:
+        self.complete(self.review(slots, retry_failed=True), label="Trial")
+
+    def complete(self, slots: Sequence[Slot], label: str = "Run") -> None:
+        ledger, runner = self.ledger, Runner(self.ledger, self.servers, self.progress)
+        for probe in (slot.sibling(PROBE) for slot in slots if slot.scenario.target_qps is None):
+            if not ledger.finished(probe):
+                runner.probe(probe)
+        ordered = ledger.in_order(slots, self.servers.running)
+        for number, slot in enumerate(ordered, start=1):
+            later = sum(ledger.seconds(other) or 0 for other in ordered[number:])
+            outlook = f", then about {duration(later)} more" if later >= 60 else ""
+            self._post(running=slot)
+            try:
+                runner.make(slot, f"{label} {number} of {len(ordered)}{outlook}: {slot.name}")
+                # A new run can overturn the verdict of an audit that is judged against it.
+                for judged in (slot, *self._dependents(slot)):
+                    if (judgement := self.judgement(judged)) and judgement.failure:
+                        raise self._failure(judged, judgement)
+            finally:
+                self._post()
+
+    def judgement(self, slot: Slot) -> Judgement | None:
+        """None for a performance run, and until the runs that it rests on are there."""
+        kinds, ready = (slot.kind, *judged_against(slot.kind)), self.ledger.ready
+        found = {kind: self.ledger.finished(slot.sibling(kind)) for kind in kinds}
+        folders = {kind: attempt.folder for kind, attempt in found.items() if attempt}
+        if (
+            slot.kind == PERFORMANCE
+            or len(folders) < len(kinds)
+            or imports.is_endpoints(folders[slot.kind])
+        ):
+            return None
+        with self.progress.step(f"Judging {slot.name}", quiet=True):
+            return judge(ready.system, slot, ready.inputs.get(slot.benchmark.name), folders)
+
+    def _dependents(self, slot: Slot) -> list[Slot]:
+        tests = slot.benchmark.rules.audits if self.ledger.ready.system.is_closed else ()
+        return [slot.sibling(test) for test in tests if slot.kind in judged_against(test)]
+
+    def _failure(self, slot: Slot, judgement: Judgement) -> RunFailed:
+        attempt = self.ledger.finished(slot)
+        assert attempt
+        fix = "Change the model or its settings. To repeat the run as it was, add --retry-failed."
+        fix = "Import another run in its place." if attempt.is_imported else fix
+        return RunFailed(f"{slot.name} {judgement.failure}.", fix, attempt.folder)
+
+    def _post(self, running: Slot | None = None) -> None:
+        name = running and running.name
+        self.board.runs = [self.ledger.row(slot, running=slot.name == name) for slot in self.slots]

@@ -1,0 +1,241 @@
+"""Works out which run some logs are, and copies them into the store."""
+
+import json
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from mlperf_check import figures, layout, manifest, schemas
+from mlperf_check.document import read_document
+from mlperf_check.figures import NS_PER_MS
+from mlperf_check.logs.conf import format_conf
+from mlperf_check.logs.detail import DetailLog, parse_detail
+from mlperf_check.rounds.types import SCENARIOS, as_logged
+from mlperf_submit.audit import test_of
+from mlperf_submit.campaign import imports
+from mlperf_submit.campaign.checklist import Checklist
+from mlperf_submit.campaign.plan import Slot, slots_of
+from mlperf_submit.campaign.store import Record, Store
+from mlperf_submit.config import BenchmarkConfig, ScenarioConfig, System, read_text, read_utf8
+from mlperf_submit.errors import BadInput
+from mlperf_submit.packaging.truncate import is_truncated
+from mlperf_submit.runs import ACCURACY, AUDIT_CONFIG, ENDPOINTS_FILES, PERFORMANCE
+
+_SUMMARY, _SCORES = "result_summary.json", "accuracy_results.json"
+_MARKERS = (layout.DETAIL_LOG, _SUMMARY, _SCORES, "verify_accuracy.txt")
+_LOGS = (layout.DETAIL_LOG, layout.SUMMARY_LOG)
+_MAX_LOG_MIB, _MAX_TEXT_MIB = 512, 16
+_AGAIN = "Make that run again."
+
+
+@dataclass(frozen=True)
+class Found:
+    slot: Slot
+    source: Path  # the file that shows which run it is
+    files: dict[str, Path | str]  # a file to copy or a text, by its name in the store
+
+
+@dataclass(frozen=True)
+class Hints:
+    benchmark: str | None = None
+    scenario: str | None = None
+
+
+def import_runs(
+    system: System, store: Store, paths: Sequence[Path], hints: Hints
+) -> list[tuple[Found, bool]]:
+    """Each run, and whether it was new. If any cannot be used, none is imported."""
+    checklist, found = Checklist(), dict[str, Found]()
+    for marker in _markers(paths):
+        run = checklist.attempt("logs", partial(_recognise, system, marker, hints))
+        if run and (other := found.setdefault(run.slot.name, run)) is not run:
+            message = f"This is the {run.slot.name} run, and so is {other.source}."
+            checklist.add("logs", [BadInput(message, "Name only one of them.", marker)])
+    checklist.require_none()
+    return [(run, _keep(system, store, run)) for run in found.values()]
+
+
+def _markers(paths: Sequence[Path]) -> list[Path]:
+    markers: list[Path] = []
+    for path in paths:
+        folder = (path.parent if path.is_file() else path).absolute()
+        found = [p for name in _MARKERS for p in sorted(folder.rglob(name)) if _is_a_run(p)]
+        if not found:
+            message = f"There is no {layout.DETAIL_LOG} or {_SUMMARY} in it or below it."
+            raise BadInput(message, "Name a folder with the output of LoadGen or endpoints.", path)
+        markers += found
+    return list(dict.fromkeys(markers))
+
+
+def _is_a_run(marker: Path) -> bool:
+    if marker.name == "verify_accuracy.txt":  # TEST06 is published without its detail log
+        return marker.parent.name == "TEST06" and not any(marker.parent.rglob(layout.DETAIL_LOG))
+    return "ranging" not in marker.parts[-2:] and "audit" not in marker.parts[-4:-1]
+
+
+def _recognise(system: System, marker: Path, hints: Hints) -> Found:
+    if marker.name == layout.DETAIL_LOG:
+        return _loadgen(system, marker, hints)
+    if marker.name in (_SUMMARY, _SCORES):
+        return _endpoints(system, marker, hints)
+    benchmark = _benchmark(system, marker, hints, None)
+    scenario = _scenario(benchmark, marker, hints, SCENARIOS)
+    files = {layout.ACCURACY_LOG: _required(marker.parent / "accuracy" / layout.ACCURACY_LOG)}
+    slot = _slot(system, marker, Slot(benchmark, scenario, "TEST06"))
+    return Found(slot, marker, {**files, **_verdicts(marker.parent)})
+
+
+def _loadgen(system: System, marker: Path, hints: Hints) -> Found:
+    log, folder = parse_detail(read_utf8(marker, _MAX_LOG_MIB), marker), marker.parent
+    benchmark = _benchmark(system, marker, hints, log.get("qsl_reported_total_count"))
+    possible = [name for name in SCENARIOS if as_logged(name) == log["effective_scenario"]]
+    limits, ttft = benchmark.rules.token_limits, log.get("requested_server_ttft_latency")
+    fitting = [s for s in possible if s in limits and limits[s].ttft_ms * NS_PER_MS == ttft]
+    scenario = _scenario(benchmark, marker, hints, fitting or possible)
+    if log["effective_test_mode"] == "AccuracyOnly":
+        kind = ACCURACY
+    else:
+        kind = test_of(log, system.round, benchmark.rules) or PERFORMANCE
+    slot = _slot(system, marker, Slot(benchmark, scenario, kind))
+    _require_usable(system, slot, log)
+
+    files: dict[str, Path | str] = {name: _required(folder / name) for name in _LOGS}
+    if kind == PERFORMANCE:
+        return Found(slot, marker, files | _settings(system, slot, log, folder))
+    top = folder.parent.parent if folder.name == "run_1" else folder
+    verdicts = _verdicts(top)
+    places = (top / "accuracy" / layout.ACCURACY_LOG, folder / layout.ACCURACY_LOG)
+    if kind != "TEST04":
+        files[layout.ACCURACY_LOG] = responses = _required(*places)
+        if is_truncated(responses) and not verdicts:
+            message = "This log is truncated, and its score or verdict is not beside it."
+            raise BadInput(message, "Give the whole log.", responses)
+    if (config := folder / AUDIT_CONFIG).is_file() and kind != ACCURACY:
+        files[AUDIT_CONFIG] = config
+    return Found(slot, marker, {**files, **verdicts})
+
+
+def _endpoints(system: System, marker: Path, hints: Hints) -> Found:
+    top = marker.parent.parent if marker.parent.name in (PERFORMANCE, ACCURACY) else marker.parent
+    config = _required(top / "config.yaml", top / "config.yml")
+    is_offline = str(read_document(config, {"type": "object"})[1].get("type")).lower() == "offline"
+    benchmark = _benchmark(system, marker, hints, None)
+    if not benchmark.rules.endpoints_format:
+        message = f"{system.round.name} does not take {benchmark.name} in the endpoints format."
+        raise BadInput(message, "Run it with LoadGen.", marker)
+    possible = [name for name in SCENARIOS if (name == "Offline") == is_offline]
+    kind = PERFORMANCE if marker.name == _SUMMARY else ACCURACY
+    slot = Slot(benchmark, _scenario(benchmark, marker, hints, possible), kind)
+    own = {f"{kind}/{marker.name}": marker}
+    if kind == PERFORMANCE:
+        own |= {"config.yaml": config} | {
+            f"audit/{p.name}": p for p in top.glob("audit/audit_*.json")
+        }
+    files = {f"{ENDPOINTS_FILES}/{name}": path for name, path in own.items()}
+    return Found(slot, marker, {**files, **_measurements(system, [top])})
+
+
+def _benchmark(system: System, marker: Path, hints: Hints, samples: object) -> BenchmarkConfig:
+    named = [b for b in system.benchmarks if hints.benchmark in (None, b.name)]
+    in_path = [b for b in named if {b.name, *b.rules.aliases} & set(marker.parts)]
+    sized = [b for b in named if samples in (b.rules.samples, b.rules.accuracy_samples or -1)]
+    others = set(system.round.names()) & set(marker.parts) if not hints.benchmark else set()
+    for fitting in (in_path,) if others else (named, sized):
+        if len(fitting) == 1:
+            return fitting[0]
+    names = ", ".join(benchmark.name for benchmark in system.benchmarks)
+    message = f"Nothing shows that this is a run of one of the system's benchmarks: {names}."
+    raise BadInput(message, "Name it with --benchmark, or add it to the system file.", marker)
+
+
+def _scenario(
+    benchmark: BenchmarkConfig, marker: Path, hints: Hints, possible: Sequence[str]
+) -> ScenarioConfig:
+    clues = {part.lower() for part in ([hints.scenario] if hints.scenario else marker.parts)}
+    likely = [name for name in possible if name.lower() in clues] or possible
+    fitting = [scenario for scenario in benchmark.scenarios if scenario.name in likely]
+    if len(fitting) == 1:
+        return fitting[0]
+    fix = "Name it with --scenario." if fitting else "Add that scenario to the system file."
+    raise BadInput(f"This is a run of {benchmark.name} {' or '.join(likely)}.", fix, marker)
+
+
+def _slot(system: System, marker: Path, slot: Slot) -> Slot:
+    if slot.name not in (needed.name for needed in slots_of(system)):
+        message = f"This is {slot.name}, which the {system.division} division does not need."
+        raise BadInput(message, "Leave it out.", marker)
+    return slot
+
+
+def _require_usable(system: System, slot: Slot, log: DetailLog) -> None:
+    for line, text in log.errors():
+        raise BadInput(f"LoadGen logged an error: {text}", _AGAIN, log.path, line)
+    if slot.kind != ACCURACY and "result_validity" not in log:
+        raise BadInput("This run did not finish.", _AGAIN, log.path)
+    if slot.kind != PERFORMANCE:
+        return
+    for name, seed in system.round.seeds.by_name().items():
+        if log[key := f"effective_{name}"] != seed:
+            message = f"{key} is {log[key]}, which is not the seed of {system.round.name}."
+            raise BadInput(message, f"Check the round. {_AGAIN}", log.path, log.line(key))
+    if system.is_rehearsal:
+        return
+    if log.number(key := "effective_min_duration_ms") < system.round.min_duration_ms:
+        fix = "Make a full run, or import this one with --rehearse."
+        raise BadInput("This run was shortened.", fix, log.path, log.line(key))
+    if why := figures.why_invalid(log, slot.benchmark.rules, slot.scenario.name):
+        raise BadInput(f"This run is INVALID: {why[0]}.", why[1], log.path)
+
+
+def _settings(system: System, slot: Slot, log: DetailLog, folder: Path) -> dict[str, Path | str]:
+    """Beside the logs, or where a tree has them. Without a user.conf, the log tells the rate."""
+    result = folder.parent.parent if folder.name == "run_1" else folder
+    split = Path(*("measurements" if part == "results" else part for part in result.parts))
+    places = [folder, result, split]
+    rate = {"target_qps": log.number("effective_target_qps")}
+    written = format_conf(slot.benchmark.rules.loadgen_name, as_logged(slot.scenario.name), rate)
+    conf = next((p / layout.USER_CONF for p in places if (p / layout.USER_CONF).is_file()), None)
+    note = "# The harness's own file was not with its logs. This is the rate that the log shows.\n"
+    return {layout.USER_CONF: conf or note + written, **_measurements(system, places)}
+
+
+def _measurements(system: System, places: Sequence[Path]) -> dict[str, str]:
+    names = (imports.MEASUREMENTS, f"{system.id}*.json")
+    for path in (p for place in places for name in names for p in sorted(place.glob(name))):
+        try:
+            stated = dict(json.loads(read_text(path, _MAX_TEXT_MIB)))
+        except (ValueError, TypeError) as error:
+            raise BadInput(f"This is not a JSON object: {error}.", "Mend it.", path) from None
+        known = {k: str(v) for k, v in stated.items() if v and not schemas.is_placeholder(v)}
+        return {imports.MEASUREMENTS: json.dumps(known)}
+    return {}
+
+
+def _verdicts(top: Path) -> dict[str, str]:
+    patterns = (layout.ACCURACY_TXT, "verify_*.txt", "accuracy/*accuracy.txt")
+    paths = (path for pattern in patterns for path in top.glob(pattern))
+    return {f"{imports.VERDICTS}/{p.relative_to(top)}": read_text(p, _MAX_TEXT_MIB) for p in paths}
+
+
+def _required(*paths: Path) -> Path:
+    if found := next(filter(Path.is_file, paths), None):
+        return found
+    raise BadInput("This file is missing.", "Give the run's whole output.", paths[-1])
+
+
+def _keep(system: System, store: Store, run: Found) -> bool:
+    contents = {n: manifest.sha256(f) if isinstance(f, Path) else f for n, f in run.files.items()}
+    causes = imports.scope(system) | {"imported logs": manifest.fingerprint(contents)}
+    if (held := imports.find(system, store, run.slot)) and held.record.causes == causes:
+        return False
+    folder = store.new_attempt(run.slot)
+    for name, content in run.files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, Path):
+            shutil.copyfile(content, folder / name)
+        else:
+            (folder / name).write_text(content, encoding="utf-8")
+    store.commit(folder, Record(causes=causes))
+    return True

@@ -1,0 +1,164 @@
+"""Checks all that can be known of a campaign without a server."""
+
+import resource
+import shutil
+import socket
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from mlperf_submit.campaign import imports, paperwork, rehearsal
+from mlperf_submit.campaign.checklist import Checklist
+from mlperf_submit.campaign.inputs import Inputs, load_inputs
+from mlperf_submit.campaign.paperwork import Paperwork
+from mlperf_submit.campaign.pins import pinned
+from mlperf_submit.campaign.plan import Slot, slots_of
+from mlperf_submit.campaign.store import Store
+from mlperf_submit.campaign.survey import survey
+from mlperf_submit.config import BenchmarkConfig, Mode, System
+from mlperf_submit.engines import engine_kind
+from mlperf_submit.engines.server import require_secrets
+from mlperf_submit.errors import BadInput, Error, NotReady
+from mlperf_submit.harness import launch
+from mlperf_submit.packaging.official import require_checker
+from mlperf_submit.probe.description import describe
+from mlperf_submit.probe.hardware import Hardware
+from mlperf_submit.probe.measurements import is_quantized, measurements
+from mlperf_submit.progress import Progress
+from mlperf_submit.runs import ACCURACY, PERFORMANCE
+
+_SPARE_BYTES = 2**26  # for the small logs, the tree and the tarball
+_LOGGED_BYTES_PER_TOKEN = 8
+_SPARE_FILES = 64
+
+
+@dataclass(frozen=True)
+class Preflight:
+    """Whole only if its checklist has no error."""
+
+    system: System
+    hardware: Hardware
+    inputs: Mapping[str, Inputs]  # by benchmark; one that is all imported and scored needs none
+    papers: Mapping[str, Paperwork]
+    gaps: list[BadInput]
+    checklist: Checklist
+
+
+def examine(system: System, store: Store, stand_ins: Path, progress: Progress) -> Preflight:
+    checklist = Checklist()
+    checklist.add("engine settings", system.broken_rules)
+    if system.mode is Mode.SIMULATION:
+        system = rehearsal.with_stand_ins(system, stand_ins)
+    to_make = [
+        slot for slot in imports.needed(system, store) if not imports.find(system, store, slot)
+    ]
+    if to_make and system.engine.kind == "imported":
+        checklist.add("imported runs", [imports.missing(to_make)])
+        to_make = []
+    if to_make and not system.is_rehearsal:
+        checklist.attempt("round and seeds", partial(launch.require_seeds, system.round))
+    hardware = checklist.attempt("GPUs", partial(survey, system))
+    if system.engine.kind == "container":
+        system = checklist.attempt("lock file", partial(pinned, system, progress)) or system
+
+    inputs, papers = {}, {}
+    for config in system.benchmarks:
+        own = [slot for slot in slots_of(system) if slot.benchmark is config]
+        to_run = any(slot.benchmark is config for slot in to_make)
+        needs_inputs = to_run or imports.need_scoring(system, store, own)
+        if needs_inputs and (loaded := load_inputs(system, config, checklist)):
+            inputs[config.name] = loaded
+        papers[config.name] = _paperwork(system, store, config, inputs.get(config.name))
+        if needs_inputs and config.name not in inputs:  # then their gaps would only be its echo
+            papers[config.name] = Paperwork(config, {}, False, False)
+
+    gaps = {"READMEs": list(paperwork.missing_command(system))}
+    if hardware:
+        described = describe(system, hardware, {})
+        gaps["system description"] = list(paperwork.undeclared_fields(system, described))
+        checklist.add(
+            "engine settings", _without_ecc(system, hardware), as_warnings=system.is_rehearsal
+        )
+        find = partial(
+            engine_kind(system.engine.kind).find, system, hardware.choice.devices, progress
+        )
+        checklist.attempt("engine", find)
+    checklist.attempt("engine", partial(require_secrets, system.engine))
+    for name, own_papers in papers.items():
+        missing = paperwork.missing_documents(system, own_papers)
+        gaps[f"{name} documents"] = (
+            checklist.attempt(f"{name} documents", partial(list, missing)) or []
+        )
+    for name, found in gaps.items():
+        checklist.add(name, found, as_warnings=system.is_rehearsal)
+    checklist.add("disk", _disk(store, to_make, inputs))
+    checklist.add("ports", _ports(system))
+    if checkout := system.reference_checkout:
+        checklist.attempt("MLCommons' checker", partial(require_checker, checkout))
+    every_gap = [gap for found in gaps.values() for gap in found]
+    return Preflight(system, hardware or Hardware(), inputs, papers, every_gap, checklist)
+
+
+def _paperwork(
+    system: System, store: Store, config: BenchmarkConfig, inputs: Inputs | None
+) -> Paperwork:
+    checkpoint = inputs.checkpoint if inputs else None
+    described, quantized = dict[str, dict[str, str]](), False
+    for scenario in config.scenarios:
+        brought = imports.measurements(system, store, Slot(config, scenario, PERFORMANCE))
+        found = measurements(checkpoint, scenario.vllm) if checkpoint else {}
+        described[scenario.name] = fields = {**found, **brought, **config.measurements}
+        quantized |= is_quantized(checkpoint, scenario.vllm, fields)
+    own = (slot for slot in slots_of(system) if slot.benchmark is config)
+    return Paperwork(config, described, quantized, any(imports.find(system, store, s) for s in own))
+
+
+def _without_ecc(system: System, hardware: Hardware) -> Iterator[Error]:
+    off = [str(gpu.index) for gpu in hardware.choice.gpus if gpu.ecc is False]
+    if off and system.is_closed and "datacenter" in system.type:
+        message = f"ECC is off on GPU {', '.join(off)}, and a datacenter system must have it on."
+        yield NotReady(message, "Turn it on (nvidia-smi -e 1) and reboot.")
+
+
+def _disk(store: Store, slots: list[Slot], inputs: Mapping[str, Inputs]) -> Iterator[Error]:
+    needed = _SPARE_BYTES
+    for slot in slots:
+        loaded = inputs.get(slot.benchmark.name)
+        if loaded and slot.kind != PERFORMANCE and not next(store.attempts(slot), None):
+            feed, audit = loaded.feed(slot.kind), slot.benchmark.rules.audits.get(slot.kind, {})
+            logged = (
+                len(feed.samples)
+                if slot.kind == ACCURACY
+                else audit.get("accuracy_log_sampling_target", 100)
+            )
+            needed += int(
+                min(logged, len(feed.samples))
+                * feed.request["max_tokens"]
+                * _LOGGED_BYTES_PER_TOKEN
+            )
+    place = next(folder for folder in (store.root, *store.root.parents) if folder.exists())
+    if (free := shutil.disk_usage(place).free) < needed:
+        message = (
+            f"The logs can take {needed >> 20:,} MiB, and the disk has {free >> 20:,} MiB free."
+        )
+        yield NotReady(message, "Make room, or choose another --workdir.", place)
+
+
+def _ports(system: System) -> Iterator[Error]:
+    """Each open request takes a socket, and so does a server that we start."""
+    engine = system.engine
+    needed = engine.max_in_flight * max(1, len(engine.urls)) + _SPARE_FILES
+    if (
+        not system.is_rehearsal
+        and 0 < (most := resource.getrlimit(resource.RLIMIT_NOFILE)[1]) < needed
+    ):
+        message = f"A run can open {needed:,} sockets, and a process here may open {most:,} files."
+        yield NotReady(message, "Raise the hard limit (ulimit -Hn), or lower engine.max_in_flight.")
+    try:
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+    except OSError as error:
+        yield NotReady(
+            f"No loopback port can be had: {error.strerror}.", "Bring up the lo interface."
+        )

@@ -1,0 +1,144 @@
+"""A system's campaign, from its locked store and its preflight to its tree."""
+
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from mlperf_submit.campaign import imports, rehearsal
+from mlperf_submit.campaign.board import Board, Row, posted
+from mlperf_submit.campaign.conduct import Conductor
+from mlperf_submit.campaign.ledger import Ledger
+from mlperf_submit.campaign.plan import Slot
+from mlperf_submit.campaign.preflight import Preflight, examine
+from mlperf_submit.campaign.servers import Servers
+from mlperf_submit.campaign.store import Store, open_store, read_store
+from mlperf_submit.config import BenchmarkConfig, System
+from mlperf_submit.engines import Engine, engine_kind
+from mlperf_submit.errors import BadInput, RunFailed
+from mlperf_submit.packaging.contents import BenchmarkContents, Contents, ResultContents
+from mlperf_submit.probe.description import Description, describe
+from mlperf_submit.progress import Progress
+
+
+@contextmanager
+def open_session(system: System, workdir: Path, progress: Progress) -> Iterator["Session"]:
+    with open_store(workdir) as store, posted(workdir, progress) as board:
+        with progress.step(f"Checking the data, the model and the system of {system.id}"):
+            ready = examine(system, store, store.root / "stand-ins", progress)
+        yield Session(ready, store, board, progress)
+
+
+def preview(system: System, workdir: Path, progress: Progress) -> tuple[list[Row], Preflight]:
+    """Each run's state, with those to make last and in their order. The store is only read."""
+    store = read_store(workdir)
+    with TemporaryDirectory(prefix="mlperf-plan-") as stand_ins:
+        ready = examine(system, store, Path(stand_ins), progress)
+        system = ready.system
+        find = partial(engine_kind(system.engine.kind).find, system, ready.hardware.choice.devices)
+        ledger = Ledger(ready, store, ready.checklist.attempt("engine", partial(find, progress)))
+        slots = imports.needed(system, store)
+        to_make = ledger.in_order([slot for slot in slots if not ledger.finished(slot)])
+        return [ledger.row(s) for s in (*(s for s in slots if s not in to_make), *to_make)], ready
+
+
+@dataclass
+class Session:
+    ready: Preflight
+    store: Store
+    board: Board
+    progress: Progress
+
+    @cached_property
+    def engine(self) -> Engine:
+        system, devices = self.ready.system, self.ready.hardware.choice.devices
+        engine = engine_kind(system.engine.kind).set_up(system, devices, self.progress)
+        if engine.is_stand_in and not system.is_rehearsal:
+            message = "This is the stand-in server, whose answers cannot be submitted."
+            raise system.document.error(("engine", "urls"), message, "Use vLLM, or --rehearse.")
+        return engine
+
+    @cached_property
+    def description(self) -> Description:
+        return describe(self.ready.system, self.ready.hardware, self.engine.software)
+
+    def doctor(self) -> None:
+        """If the checklist is clean so far, adds what only the running engine can show."""
+        checklist = self.ready.checklist
+        engine = None if checklist.errors else checklist.attempt("engine", lambda: self.engine)
+        if engine:
+            checklist.add("system description", self.description.contradictions, as_warnings=True)
+            shutil.rmtree(self.store.root / "trials", ignore_errors=True)
+            with self._conductor() as conductor:
+                own = [
+                    s for s in conductor.slots if not imports.find(self.ready.system, self.store, s)
+                ]
+                conductor.try_out(own, checklist)
+
+    def run(self, only: Sequence[str] = (), *, retry_failed: bool = False) -> None:
+        """`only` has benchmarks, scenarios and kinds of run, of which a run must have them all."""
+        checklist = self.ready.checklist
+        checklist.require_none()
+        with self._conductor() as conductor:
+            for contradiction in self.description.contradictions:
+                self.progress.warn(contradiction)
+            slots = _chosen(self.ready.system, conductor.slots, only)
+            empty = conductor.review(slots, retry_failed=retry_failed)
+            conductor.announce(slots)
+            if not self.ready.system.is_rehearsal:  # which is itself such a trial
+                conductor.try_out(empty, checklist)
+                checklist.require_none()
+            conductor.complete(empty)
+
+    def contents(self) -> Contents:
+        ready, system = self.ready, self.ready.system
+        reasons = rehearsal.reasons(
+            system, ready.inputs.values(), ready.gaps, self.engine.is_stand_in
+        )
+        with self._conductor() as conductor:
+            return Contents(
+                system=system,
+                description=self.description.values,
+                image=self.engine.image,
+                benchmarks=tuple(self._benchmark(conductor, b) for b in system.benchmarks),
+                rehearsal_reasons=tuple(reasons) if system.is_rehearsal else (),
+            )
+
+    @contextmanager
+    def _conductor(self) -> Iterator[Conductor]:
+        ledger = Ledger(self.ready, self.store, self.engine)
+        with Servers(self.ready.system, self.engine, self.store) as servers:
+            yield Conductor(ledger, servers, self.progress, self.board)
+
+    def _benchmark(self, conductor: Conductor, config: BenchmarkConfig) -> BenchmarkContents:
+        papers, inputs = self.ready.papers[config.name], self.ready.inputs.get(config.name)
+        results = []
+        for scenario in config.scenarios:
+            runs, verdicts = {}, {}
+            for slot in (slot for slot in conductor.slots if slot.scenario is scenario):
+                attempt, judgement = conductor.ledger.finished(slot), conductor.judgement(slot)
+                if not attempt:
+                    message = f"{slot.name} went stale while the campaign ran."
+                    raise RunFailed(message, "Leave the servers as they are, and run it again.")
+                runs[slot.kind] = attempt.as_run()
+                verdicts[slot.kind] = judgement.files if judgement else {}
+            measurements = papers.measurements[scenario.name]
+            results.append(ResultContents(scenario.name, measurements, runs, verdicts))
+        return BenchmarkContents(
+            config=config,
+            feeds=tuple(inputs.feeds.values()) if inputs else (),
+            calibration=papers.calibration,
+            is_quantized=papers.is_quantized,
+            results=tuple(results),
+        )
+
+
+def _chosen(system: System, slots: Sequence[Slot], only: Sequence[str]) -> list[Slot]:
+    chosen = [s for s in slots if {word.lower() for word in only} <= set(s.name.lower().split())]
+    if not chosen:
+        message = f"{system.id} has no run of {' '.join(only)}."
+        raise BadInput(message, f"It has: {', '.join(slot.name for slot in slots)}.")
+    return chosen

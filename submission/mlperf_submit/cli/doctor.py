@@ -1,0 +1,57 @@
+"""`mlperf-submit doctor`"""
+
+import json
+from pathlib import Path
+
+import click
+
+from mlperf_submit.cli import options
+
+
+@click.command()
+@options.system
+@options.campaign
+@click.option("--no-trials", is_flag=True, help="Do not set up or start the engine.")
+@options.output_format()
+def doctor(
+    name: str,
+    rehearse: bool,
+    simulate: bool,
+    workdir: Path | None,
+    no_trials: bool,
+    output_format: str,
+) -> None:
+    """Check in minutes what would otherwise fail in hours, and list every problem.
+
+    If the files and the machine pass, it starts the engine and puts a few samples through every
+    kind of run. `submit` does all this first.
+
+    \b
+    Example:
+      mlperf-submit doctor demo --simulate
+    """
+    from mlperf_submit.campaign.session import open_session
+    from mlperf_submit.progress import Progress
+
+    system, workdir = options.load(name, workdir, rehearse=rehearse, simulate=simulate)
+    with open_session(system, workdir, progress := Progress()) as session:
+        if not no_trials:
+            session.doctor()
+        checklist = session.ready.checklist
+        items = checklist.items.values()
+        if output_format == "json":
+            checks = [
+                {
+                    "name": item.name,
+                    "status": item.status,
+                    "problems": list(map(options.error_as_json, item.errors + item.warnings)),
+                }
+                for item in items
+            ]
+            click.echo(json.dumps({"ready": not checklist.errors, "checks": checks}, indent=2))
+        else:
+            click.echo(options.table([item.status, item.name] for item in items))
+            for warning in (warning for item in items for warning in item.warnings):
+                progress.warn(warning)
+        checklist.require_none()
+        session.board.outcome = "doctor found nothing in the way of submit"

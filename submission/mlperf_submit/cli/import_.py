@@ -1,0 +1,65 @@
+"""`mlperf-submit import`"""
+
+import json
+from pathlib import Path
+
+import click
+
+from mlperf_submit.cli import options
+
+
+@click.command("import")
+@click.argument("name", metavar="SYSTEM")
+@click.argument(
+    "paths",
+    metavar="LOGS...",
+    nargs=-1,
+    required=True,
+    type=click.Path(exists=True, path_type=Path),
+)
+@click.option("--benchmark", help="Which benchmark the logs are of, if nothing shows that.")
+@click.option("--scenario", help="Which scenario they are of, if nothing shows that.")
+@options.campaign
+@options.output_format()
+def import_(
+    name: str,
+    paths: tuple[Path, ...],
+    benchmark: str | None,
+    scenario: str | None,
+    rehearse: bool,
+    simulate: bool,
+    workdir: Path | None,
+    output_format: str,
+) -> None:
+    """Copy the output of LoadGen or mlcommons/endpoints into the store of SYSTEM.
+
+    It searches the folders LOGS, and works out each run's scenario and kind from its logs.
+    `submit` then finishes from there.
+
+    \b
+    Example:
+      mlperf-submit import mine logs/offline logs/server
+    """
+    from mlperf_submit.campaign.importer import Hints, import_runs
+    from mlperf_submit.campaign.store import open_store
+
+    system, workdir = options.load(name, workdir, rehearse=rehearse, simulate=simulate)
+    with open_store(workdir) as store:
+        found = import_runs(system, store, paths, Hints(benchmark, scenario))
+    if output_format == "json":
+        runs = [
+            {
+                "benchmark": run.slot.benchmark.name,
+                "scenario": run.slot.scenario.name,
+                "kind": run.slot.kind,
+                "source": str(run.source),
+                "new": is_new,
+            }
+            for run, is_new in found
+        ]
+        click.echo(json.dumps({"runs": runs}, indent=2))
+    else:
+        rows = (
+            [r.slot.name, "imported" if new else "already there", str(r.source)] for r, new in found
+        )
+        click.echo(options.table(rows))

@@ -1,0 +1,86 @@
+"""`mlperf-submit package`"""
+
+import json
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from mlperf_check import layout
+from mlperf_check.render import machine, text
+from mlperf_check.rounds import load_round
+from mlperf_submit.cli import options
+
+if TYPE_CHECKING:
+    from mlperf_submit.packaging.package import Package
+
+
+@click.command()
+@click.argument(
+    "trees", metavar="TREE...", nargs=-1, required=True, type=click.Path(path_type=Path)
+)
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="The .tar.gz to write.",
+)
+@click.option("--round", "round_name", metavar="ROUND", help="By default it is recognised.")
+@options.packing
+@options.output_format()
+def package(
+    trees: tuple[Path, ...],
+    output: Path,
+    round_name: str | None,
+    infer: bool,
+    allow_secret: tuple[str, ...],
+    reference_checkout: Path | None,
+    output_format: str,
+) -> None:
+    """Turn submission trees, from any harness, into one checked tarball.
+
+    It truncates the accuracy logs, mends what only trips the official tools, and lists each
+    change. The trees stay as they are. The last line of output is the tarball's path.
+
+    \b
+    Example:
+      mlperf-submit package my-tree -o Acme.tar.gz
+    """
+    from mlperf_submit.packaging import package as job
+
+    round_ = load_round(round_name) if round_name else None
+    done = job.package(trees, output, job.Options(round_, infer, allow_secret, reference_checkout))
+    if output_format == "json":
+        click.echo(json.dumps(as_json(done), indent=2))
+    else:
+        click.echo("\n\n".join([text.as_text(done.report), *closing(done)]))
+    sys.exit(not done.is_ready)
+
+
+def as_json(done: "Package") -> dict[str, Any]:
+    tarball, other = done.tarball, done.second_opinion
+    return machine.as_json(done.report) | {
+        "changes": list(map(asdict, done.changes)),
+        "tarball": tarball and str(tarball),
+        "manifest": tarball and str(layout.manifest_of(tarball)),
+        "sha256": tarball and layout.checksum_of(tarball).read_text().split()[0],
+        "official": other and asdict(other) | {"log": str(other.log)},
+    }
+
+
+def closing(done: "Package") -> list[str]:
+    """The paragraphs that end the output."""
+    parts = []
+    if done.changes:
+        lines = (text.printable(f"  {change.path}: {change.what}") for change in done.changes)
+        parts.append("\n".join(["Changed in the tarball:", *lines]))
+    if other := done.second_opinion:
+        verdict = "accepts" if other.accepts else "rejects"
+        lines = (text.printable(f"  {line}") for line in other.disagreements)
+        differs = " It disagrees with this check:" if other.disagreements else ""
+        heading = f"MLCommons' checker {verdict} the tarball; its log is {other.log}.{differs}"
+        parts.append("\n".join([heading, *lines]))
+    return [*parts, str(done.tarball or "The tree has errors, so no tarball was written.")]

@@ -1,0 +1,38 @@
+"""`mlperf-submit plan`"""
+
+import json
+from pathlib import Path
+
+import click
+
+from mlperf_submit.cli import options, runs
+
+
+@click.command()
+@options.system
+@options.campaign
+@options.output_format()
+def plan(
+    name: str, rehearse: bool, simulate: bool, workdir: Path | None, output_format: str
+) -> None:
+    """List the runs that SYSTEM needs, with the state and the estimated time of each.
+
+    It changes nothing, and starts no server.
+
+    \b
+    Example:
+      mlperf-submit plan l40s-llama3.1-8b
+    """
+    from mlperf_submit.campaign.session import preview
+    from mlperf_submit.progress import Progress
+
+    system, workdir = options.load(name, workdir, rehearse=rehearse, simulate=simulate)
+    rows, ready = preview(system, workdir, Progress())
+    problems = ready.checklist.errors
+    if output_format == "json":
+        listed = {"problems": list(map(options.error_as_json, problems))}
+        click.echo(json.dumps(runs.as_json(rows) | listed, indent=2))
+    else:
+        click.echo(runs.as_text(rows))
+        if problems:
+            click.echo(f"{len(problems)} problem(s) stand in the way, which `doctor` lists.")

@@ -1,0 +1,46 @@
+"""`mlperf-submit run`"""
+
+import json
+from pathlib import Path
+
+import click
+
+from mlperf_submit.cli import options, runs
+
+
+@click.command()
+@options.system
+@click.option("--benchmark", help="Only this benchmark's runs.")
+@click.option("--scenario", help="Only this scenario's runs.")
+@click.option("--kind", help="Only performance, accuracy, or an audit test such as TEST06.")
+@options.campaign
+@options.retry_failed
+@options.output_format()
+def run(
+    name: str,
+    benchmark: str | None,
+    scenario: str | None,
+    kind: str | None,
+    rehearse: bool,
+    simulate: bool,
+    workdir: Path | None,
+    retry_failed: bool,
+    output_format: str,
+) -> None:
+    """Make some of the runs of SYSTEM, and judge them. A later `submit` keeps them.
+
+    \b
+    Example:
+      mlperf-submit run demo --simulate --scenario Offline --kind accuracy
+    """
+    from mlperf_submit.campaign.session import open_session
+    from mlperf_submit.progress import Progress
+
+    system, workdir = options.load(name, workdir, rehearse=rehearse, simulate=simulate)
+    with open_session(system, workdir, Progress()) as session:
+        session.run([*filter(None, (benchmark, scenario, kind))], retry_failed=retry_failed)
+        session.board.outcome = "the runs that were asked for are made"
+    rows = session.board.runs
+    click.echo(
+        json.dumps(runs.as_json(rows), indent=2) if output_format == "json" else runs.as_text(rows)
+    )

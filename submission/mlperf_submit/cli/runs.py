@@ -1,0 +1,31 @@
+"""The table of runs that `plan`, `run` and `status` show."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from mlperf_submit.cli import options
+
+if TYPE_CHECKING:
+    from mlperf_submit.campaign.board import Row
+
+
+def as_json(rows: Sequence["Row"]) -> dict[str, Any]:
+    return {"runs": msgspec.to_builtins(rows), "seconds_left": sum(r.seconds or 0 for r in rows)}
+
+
+def as_text(rows: Sequence["Row"]) -> str:
+    from mlperf_submit.progress import duration
+
+    def time(row: "Row") -> str:
+        is_made = row.state in ("done", "imported")
+        return "" if is_made else "?" if row.seconds is None else duration(row.seconds)
+
+    cells = ([r.benchmark, r.scenario, r.kind, r.state, time(r), r.note] for r in rows)
+    table = options.table([["Benchmark", "Scenario", "Run", "State", "Time", ""], *cells])
+    if not (left := [row for row in rows if time(row)]):
+        return f"{table}\nEvery run is made."
+    least = "at least" if any(row.seconds is None for row in left) else "about"
+    total = duration(sum(row.seconds or 0 for row in left))
+    return f"{table}\n{len(left)} run(s) to make: {least} {total}, and the servers' starts."

@@ -1,0 +1,32 @@
+"""`mlperf-submit status`"""
+
+import json
+from pathlib import Path
+
+import click
+
+from mlperf_submit.cli import options, runs
+
+
+@click.command()
+@options.system
+@options.workdir
+@options.output_format()
+def status(name: str, workdir: Path | None, output_format: str) -> None:
+    """Show where the campaign of SYSTEM stands, also while it runs in another shell.
+
+    \b
+    Example:
+      watch mlperf-submit status demo
+    """
+    from mlperf_submit.campaign.board import read_board
+    from mlperf_submit.config import find_system_file
+
+    board = read_board(workdir or options.default_workdir(find_system_file(name)))
+    if output_format == "json":
+        about = {"state": board.state, "now": board.now}
+        click.echo(json.dumps(about | runs.as_json(board.runs), indent=2))
+    else:
+        click.echo(board.state.capitalize() + (f": {board.now}" if board.now else "."))
+        if board.runs:
+            click.echo(runs.as_text(board.runs))

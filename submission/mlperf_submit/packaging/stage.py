@@ -1,0 +1,138 @@
+"""Copies trees into one, and mends on the way what only trips the official tools."""
+
+import filecmp
+import json
+import re
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mlperf_check import layout
+from mlperf_check.engine import opened
+from mlperf_check.files import Files
+from mlperf_check.tarball import MAX_DEPTH
+from mlperf_submit.errors import BadInput
+from mlperf_submit.packaging.truncate import TRUNCATED_AUDITS, copy_with_scores
+
+_CLUTTER = re.compile(
+    r"\.DS_Store|\._.*|__MACOSX|__pycache__|Thumbs\.db|desktop\.ini|\.git|\.ipynb_checkpoints|"
+    + re.escape(layout.TRACE_LOG)
+)
+_ACCURACY_FOLDER = re.compile(
+    rf"[^/]+/[^/]+/(?:results|compliance)(?:/[^/]+){{3}}(?:/({'|'.join(TRUNCATED_AUDITS)}))?/accuracy"
+)
+
+
+@dataclass(frozen=True)
+class Change:
+    path: str
+    what: str
+
+
+@dataclass
+class Stage:
+    root: Path
+    changes: list[Change] = field(default_factory=list)
+
+    def add(self, tree: Path) -> None:
+        """`tree` is a tree, a division or submitter's folder in one, or a tarball."""
+        with opened(tree) as (top, only):
+            source = Path(top).resolve()
+            if self.root.resolve().is_relative_to(source / (only or "")):
+                raise BadInput("The temporary folder is inside this tree.", "Set TMPDIR.", tree)
+            for name in [only] if only else sorted(path.name for path in source.iterdir()):
+                if only or (name in layout.DIVISIONS and (source / name).is_dir()):
+                    self._folder(source, name)
+                else:
+                    self._leave_out(source / name, name)
+
+    def re_encode(self, path: str) -> None:
+        (self.root / path).write_bytes(self._as_plain_utf8(Files(str(self.root)), path))
+
+    def _as_plain_utf8(self, files: Files, path: str) -> bytes:
+        content = files.utf8(path)
+        if path not in files.oddities and not content.isascii():
+            files.text(path)  # which finds out whether it is in a Windows code page
+            content = files.text(path).encode() if path in files.oddities else content
+        if path in files.oddities:
+            self.changes.append(Change(path, f"saved as plain UTF-8: it {files.oddities[path]}"))
+        return content
+
+    def _leave_out(self, found: Path, path: str) -> None:
+        if not _CLUTTER.fullmatch(found.name) and next(found.glob("*/results"), None):
+            fix = f"Rename it to one of {', '.join(layout.DIVISIONS)}, or move it out of the tree."
+            raise BadInput("This folder holds results, and is not a division.", fix, found)
+        self.changes.append(Change(path, "left out: only the divisions are uploaded"))
+
+    def _folder(self, source: Path, path: str) -> None:
+        (self.root / path).mkdir(parents=True, exist_ok=True)
+        names = list(self._kept(source, path))
+        if (place := _ACCURACY_FOLDER.fullmatch(path)) and self._shorten(source, path, place[1]):
+            names = [n for n in names if n not in (layout.ACCURACY_LOG, layout.ACCURACY_TXT)]
+        for inner in (f"{path}/{name}" for name in names):
+            if (source / inner).is_dir():
+                self._folder(source, inner)
+            else:
+                self._file(source / inner, inner)
+
+    def _kept(self, source: Path, path: str) -> Iterator[str]:
+        for found in sorted((source / path).iterdir()):
+            inner = f"{path}/{found.name}"
+            if _CLUTTER.fullmatch(found.name):
+                self.changes.append(Change(inner, "left out: it is not part of a submission"))
+                continue
+            if not (found.is_file() or found.is_dir()) or not found.resolve().is_relative_to(
+                source
+            ):
+                message = "This is a link that is broken or leaves the tree, or a special file."
+                raise BadInput(message, "Put the real file in its place, or remove it.", found)
+            if (
+                found.parent.resolve().is_relative_to(found.resolve())
+                or inner.count("/") >= MAX_DEPTH
+            ):
+                raise BadInput("This goes round in a circle, or too deep.", "Remove it.", found)
+            if found.is_symlink():
+                self.changes.append(Change(inner, "replaced by a copy of what it links to"))
+            yield found.name
+
+    def _shorten(self, source: Path, folder: str, test: str | None) -> bool:
+        """Whether the folder's log and accuracy.txt have been dealt with."""
+        log, text = f"{folder}/{layout.ACCURACY_LOG}", f"{folder}/{layout.ACCURACY_TXT}"
+        files = Files(str(source))
+        if not files.has(log) or not (test or files.has(text)):
+            return False  # the check will say what is missing
+        if (self.root / log).exists():
+            raise _clash(source / log)
+        before = self._as_plain_utf8(files, text) if files.size(text) else b""
+        after = copy_with_scores(source / log, before, self.root / log, test)
+        if after or files.has(text):
+            (self.root / text).write_bytes(after)
+        if after != before:
+            self.changes.append(Change(log, f"truncated, with its hash in {layout.ACCURACY_TXT}"))
+        return True
+
+    def _file(self, source: Path, path: str) -> None:
+        target = self.root / path
+        if not target.exists():
+            shutil.copyfile(source, target)
+        elif filecmp.cmp(source, target, shallow=False):
+            return
+        elif source.suffix == ".md" and path.split("/")[2] not in ("results", "measurements"):
+            target.write_bytes(b"\n\n".join(sorted((target.read_bytes(), source.read_bytes()))))
+            self.changes.append(Change(path, "joined from two trees"))
+        elif source.name == "model_mapping.json":
+            ours, theirs = (
+                Files(str(p.parent.parent)).json("/".join(p.parts[-2:]))[0]
+                for p in (target, source)
+            )
+            if ours | theirs != theirs | ours:
+                raise _clash(source)
+            target.write_text(json.dumps(ours | theirs, indent=2, sort_keys=True) + "\n")
+            self.changes.append(Change(path, "joined from two trees"))
+        else:
+            raise _clash(source)
+
+
+def _clash(path: Path) -> BadInput:
+    return BadInput("Another tree has a different file here.", "Keep one, or rename it.", path)

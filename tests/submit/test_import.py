@@ -1,0 +1,118 @@
+"""Logs from another harness."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.project import Project, write
+from tests.support.small import DECLARED
+from tests.support.trees import TreeMaker
+
+pytestmark = pytest.mark.usefixtures("blank_punkt")
+
+
+@pytest.fixture(scope="module")
+def logs(tmp_path_factory):
+    """Real LoadGen output, in folders whose names say nothing."""
+    other = Project(tmp_path_factory.mktemp("other"))
+    other.engine.update(kind="local", gpus=[], executable="./vllm")
+    write(other.root, {"vllm": '#!/bin/sh\nexec "$PYTHON" -m mlperf_submit.engines.stand_in "$@"'})
+    (other.root / "vllm").chmod(0o755)
+    assert other.submit(env={"PYTHON": sys.executable}).returncode == 0
+    for number, folder in enumerate(sorted(other.store.glob("runs/*/*/*/1"))):
+        (target := other.root / "logs" / str(number)).mkdir(parents=True)
+        for log in folder.glob("mlperf_log_*"):
+            shutil.copy(log, target)
+    return other.root / "logs"
+
+
+@pytest.fixture
+def importing(project):
+    project.engine["kind"] = "imported"
+    return project
+
+
+def test_the_scenario_and_the_kind_come_from_the_logs_and_submit_finishes(importing, logs):
+    runs = importing.report("import", logs)["runs"]
+    assert [f"{run['scenario']} {run['kind']}" for run in runs] == [
+        f"{s} {kind}"
+        for s in ("Offline", "Server")
+        for kind in ("TEST06", "accuracy", "performance")
+    ]
+    assert not any(run["new"] for run in importing.report("import", logs)["runs"])
+    done = importing.submit()
+    assert (done.returncode, "ROUGE1" in done.stdout) == (0, True), done.stderr
+    result = importing.store / "tree/closed/Acme/results/box/llama3.1-8b/Server"
+    assert "Another harness made this run" in (result / "README.md").read_text()
+    assert "own file was not with its logs" in (result / "user.conf").read_text()
+
+
+def test_what_is_missing_is_named_or_run(importing, logs):
+    importing.report("import", logs / "1", logs / "5/mlperf_log_detail.txt")
+    done = importing.submit()
+    assert (done.returncode, "not imported yet: llama3.1-8b Offline TEST06," in done.stderr) == (
+        3,
+        True,
+    )
+    importing.engine["kind"] = "simulated"
+    importing.report("import", logs / "1", logs / "5")
+    assert "Run 4 of 4" in importing.submit().stderr
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda p: p.file.pop("rehearsal"), "This run was shortened"),
+        (lambda p: p.file.update(round="v6.0"), "not the seed of v6.0"),
+        (lambda p: p.only("Server"), "This is a run of llama3.1-8b Offline"),
+        (lambda p: shutil.copytree(p.root / "logs/2", p.root / "logs/9"), "and so is"),
+        (lambda p: (p.root / "logs/1/mlperf_log_accuracy.json").unlink(), "This file is missing"),
+        (lambda p: (p.root / "logs/2/mlperf_log_detail.txt").write_text("x"), "not a LoadGen log"),
+    ],
+)
+def test_if_one_log_cannot_be_used_none_is_imported(importing, logs, change, words):
+    shutil.copytree(logs, importing.root / "logs")
+    change(importing)
+    done = importing.run("import", importing.save(), "logs")
+    assert (done.returncode, words in done.stderr, importing.attempts()) == (2, True, []), (
+        done.stderr
+    )
+
+
+def for_real(project):
+    """With no model and no data at hand, since the logs come with their scores."""
+    del project.file["rehearsal"]
+    write(project.root, {"theirs/run.py": "pass", "fp8.md": "It was quantized with care."})
+    project.engine["started_with"] = "./run.py"
+    project.file["system"]["declared"] = DECLARED
+    project.benchmark.update(model="org/gone", data="gone", source="theirs", calibration="fp8.md")
+    project.benchmark["scenarios"] = {"Offline": {}, "Server": {}}
+
+
+@pytest.mark.parametrize("endpoints", [False, True])
+def test_a_whole_result_in_either_format(importing, endpoints):
+    for_real(importing)
+    maker = TreeMaker(importing.root / "old")
+    for scenario in ("Offline", "Server"):
+        maker.add_result("llama3.1-8b", scenario, endpoints)
+    assert len(importing.report("import", "old")["runs"]) == (4 if endpoints else 6)
+    report = importing.report("submit")
+    assert [result["valid"] for result in report["results"]] == [True, True], report
+    assert (importing.store / "tree/closed/Acme/src/llama3.1-8b/box/run.py").exists()
+
+
+def test_red_hats_published_logs(importing, outside_data):
+    folder = "closed/RedHat/*/*H100*"
+    archive = outside_data / "published/v5.1.tar.xz"
+    subprocess.run(["tar", "xf", archive, "--wildcards", folder], cwd=importing.root, check=True)
+    for_real(importing)
+    importing.file["round"] = "v5.1"
+    importing.benchmark["measurements"] = json.loads(
+        next(importing.root.glob("closed/*/measurements/*/*/*/*.json")).read_text()
+    )
+    assert len(importing.report("import", "closed")["runs"]) == 6
+    scores = [r["score"]["value"] for r in importing.report("submit")["results"] if r["valid"]]
+    assert scores == [5777.08, 5103.99]
