@@ -27,7 +27,7 @@ benchmarks:
       max-model-len: 2668
     scenarios:
       Offline:
-        target_qps: 13
+        target_qps: auto
         vllm: {max-num-seqs: 512, max-num-batched-tokens: 16384, gpu-memory-utilization: 0.95}
       Server:
         target_qps: 9.3

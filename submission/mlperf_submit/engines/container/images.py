@@ -4,7 +4,9 @@ import hashlib
 import os
 import shutil
 import tempfile
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -25,7 +27,7 @@ from mlperf_submit.config.lock import (
 from mlperf_submit.engines.container.runtime import Runtime, cause
 from mlperf_submit.engines.vllm_env import VERSION
 from mlperf_submit.errors import BadInput, NotReady
-from mlperf_submit.processes import Child, spawn, tail
+from mlperf_submit.processes import spawn, tail
 from mlperf_submit.progress import Progress, Step
 from mlperf_submit.resources import REQUIREMENTS, bundled, cache_dir, copy_source, source_files
 from mlperf_submit.runs import Image, Vendor
@@ -40,6 +42,15 @@ BASES = {
 _REPOSITORY = "localhost/mlperf-submit"
 _BUILDER = "mlperf-submit.builder"  # a label, on an image that will not come out the same again
 _CERTIFICATE_VARIABLES = ("PIP_CERT", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE")
+
+
+@dataclass(frozen=True)
+class _Order:
+    context: Path
+    tag: str
+    arguments: dict[str, str]
+    afresh: bool
+    log: Path
 
 
 def find(runtime: Runtime, system: System) -> Image | None:
@@ -158,8 +169,10 @@ def _build(runtime: Runtime, tag: str, lock: Lock, progress: Progress, afresh: b
         for bundle in filter(None, map(os.environ.get, reversed(_CERTIFICATE_VARIABLES))):
             with suppress(OSError):
                 shutil.copyfile(bundle, (context / REQUIREMENTS).with_name("ca.pem"))
-        builder = _with_podman if runtime.podman else _with_the_sdk
-        if not builder(runtime, context, tag, arguments, afresh, log, step):
+        order, podman = _Order(context, tag, arguments, afresh, log), runtime.podman
+        if not (
+            _with_podman(podman, order, step) if podman else _with_the_sdk(runtime, order, step)
+        ):
             raise NotReady(
                 f"The build failed. {tail(log)}",
                 "The base needs Python 3.11 to 3.13 with venv, and pip must reach an index: "
@@ -175,52 +188,31 @@ def _mirror() -> dict[str, str]:
     return {"PIP_INDEX_URL": index} if index else {}
 
 
-def _with_podman(
-    runtime: Runtime,
-    context: Path,
-    tag: str,
-    arguments: dict[str, str],
-    afresh: bool,
-    log: Path,
-    step: Step,
-) -> bool:
+def _with_podman(podman: Sequence[str], order: _Order, step: Step) -> bool:
     """Only Podman's own command can fix the timestamps, which makes the digest repeat."""
-    assert runtime.podman
     options = ["--timestamp=0", "--format=oci", "--network=host", "--pull=never", "--force-rm"]
-    options += [f"--build-arg={name}={value}" for name, value in arguments.items()]
-    options += ["--no-cache"] if afresh else []
-    with spawn([*runtime.podman, "build", *options, f"--tag={tag}", context], log) as child:
-        return _follow(child, step)
-
-
-def _follow(child: Child, step: Step) -> bool:
-    while not child.ending(wait=0.5):
-        step.detail = "".join(child.last_lines(1))
+    options += [f"--build-arg={name}={value}" for name, value in order.arguments.items()]
+    options += [f"--tag={order.tag}", *["--no-cache"] * order.afresh]
+    with spawn([*podman, "build", *options, order.context], order.log) as child:
+        while not child.ending(wait=0.5):
+            step.detail = "".join(child.last_lines(1))
     return child.process.returncode == 0
 
 
-def _with_the_sdk(
-    runtime: Runtime,
-    context: Path,
-    tag: str,
-    arguments: dict[str, str],
-    afresh: bool,
-    log: Path,
-    step: Step,
-) -> bool:
+def _with_the_sdk(runtime: Runtime, order: _Order, step: Step) -> bool:
     events = runtime.client.api.build(
-        path=str(context),
+        path=str(order.context),
         dockerfile="Containerfile",
-        tag=tag,
-        buildargs=arguments,
+        tag=order.tag,
+        buildargs=order.arguments,
         labels={_BUILDER: "sdk"},
         network_mode="host",
-        nocache=afresh,
+        nocache=order.afresh,
         rm=True,
         forcerm=True,
         decode=True,
     )
-    with log.open("a", encoding="utf-8") as file:
+    with order.log.open("a", encoding="utf-8") as file:
         for event in events:
             file.write(text := event.get("stream") or event.get("error", ""))
             step.detail = text.strip().rpartition("\n")[2] or step.detail
