@@ -16,6 +16,8 @@ COMMANDS = {  # each takes its arguments after --
     "doctor": "Check in minutes what would fail in hours: [SYSTEM]",
     "status": "Show where a campaign stands: [SYSTEM]",
     "run": "Make some of the runs: [SYSTEM] [--scenario NAME] [--kind KIND]",
+    "audit": "Run audit tests, or verify their logs: [SYSTEM] or --logs DIR --benchmark NAME",
+    "score": "Score an accuracy log: LOG --benchmark NAME --data PATH",
     "import": "Copy another harness's logs into the store: SYSTEM LOGS...",
     "package": "Turn any tree into a checked tarball: TREE -o FILE",
     "describe": "Print the system description: [SYSTEM] [-o FILE]",
@@ -61,10 +63,20 @@ def tests(session: nox.Session) -> None:
 
 @nox.session(python=PYTHON, default=False)
 def full_length(session: nox.Session) -> None:
-    """Have MLCommons' checker judge a full-length campaign: -- CHECKOUT_OF_MLCOMMONS_INFERENCE"""
+    """Have MLCommons' checker judge full-length campaigns: -- INFERENCE_CHECKOUT [BENCHMARK...]"""
+    _with_a_checkout(session, "tests.full_length")
+
+
+@nox.session(python=PYTHON, default=False)
+def rehearsals(session: nox.Session) -> None:
+    """Rehearse speech, vision, reasoning and beams on real vLLM: -- INFERENCE_CHECKOUT [NAME...]"""
+    _with_a_checkout(session, "tests.rehearsals")
+
+
+def _with_a_checkout(session: nox.Session, module: str) -> None:
     install(session, "dev")
-    checkouts = [Path(session.invoked_from, argument) for argument in session.posargs]
-    session.run("python", "-m", "tests.full_length", *checkouts, interrupt_timeout=60)
+    checkout = [Path(session.invoked_from, argument) for argument in session.posargs[:1]]
+    session.run("python", "-m", module, *checkout, *session.posargs[1:], interrupt_timeout=60)
 
 
 @nox.session(python=PYTHON, default=False)

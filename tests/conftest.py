@@ -80,3 +80,16 @@ def install_gpus(gpu_doubles, project, monkeypatch):
         project.benchmark["vllm"] = {"tensor-parallel-size": len(cards) or 1}
 
     return install
+
+
+@pytest.fixture
+def checkout():
+    if not (folder := os.environ.get("MLPERF_SUBMIT_OFFICIAL")):
+        pytest.skip("MLPERF_SUBMIT_OFFICIAL does not name a checkout of mlcommons/inference")
+    return Path(folder)
+
+
+@pytest.fixture
+def bubblewrap():
+    if not shutil.which("bwrap"):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs bubblewrap")

@@ -13,6 +13,8 @@ from mlperf_check.subjects import Run
 MULTISTREAM_SAMPLES = 8
 NS_PER_MS = 1e6
 
+_SHORT_STREAM_NS = {"SingleStream": 200_000, "MultiStream": 1_600_000}
+
 
 def positive(log: DetailLog, key: str) -> float:
     if (value := log.number(key)) <= 0:
@@ -64,6 +66,14 @@ def latencies(run: Run) -> list[Figure]:
         return token_latencies(log, benchmark, scenario)
     value = log.number("result_99.00_percentile_latency_ns") / NS_PER_MS
     return [Figure("Latency p99", value, "ms", at_most=limit)]
+
+
+def speed_gap(test: str, logged: Scenario, scored: float, audited: float) -> float | None:
+    """The allowance that the run of TEST01 or TEST04 is outside of, or None if it is within it."""
+    allowed = 0.2 if scored <= _SHORT_STREAM_NS.get(logged, 0) else 0.1
+    speedup = scored / audited if logged in _SHORT_STREAM_NS else audited / scored
+    off = abs(audited / scored - 1) if test == "TEST01" else speedup - 1
+    return allowed if off > allowed else None
 
 
 def judge(reading: Reading, target: Target, share: float) -> Figure:

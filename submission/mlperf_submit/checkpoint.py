@@ -5,7 +5,6 @@ The weights are the engine's business, and are read here only to tell whether th
 
 import json
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -20,13 +19,9 @@ from huggingface_hub.errors import (
 )
 from tokenizers import Tokenizer
 
-from mlperf_check import manifest
 from mlperf_submit.config import Model, read_text
 from mlperf_submit.errors import BadInput, NotReady
-from mlperf_submit.files import write_atomically
-from mlperf_submit.resources import cache_dir
-
-_BIG_BYTES = 2**24
+from mlperf_submit.files import folder_checksum
 
 # The reference scorers decode with transformers 4, which drops the space before these when the
 # tokenizer's config asks for it, as Llama 3.1's does. That changes gen_len and some words.
@@ -42,11 +37,15 @@ class Checkpoint:
     model: Model  # from the hub, its revision is the commit that was found
     config: dict[str, Any]
     tokenizer: Tokenizer
+    tokenizer_folder: Path
     closes_up_spaces: bool
     end_tokens: frozenset[int]
 
-    def decode(self, ids: Sequence[int]) -> str:
-        text: str = self.tokenizer.decode(list(ids), skip_special_tokens=True)
+    def encode(self, text: str) -> list[int]:
+        return list(self.tokenizer.encode(text).ids)
+
+    def decode(self, ids: Sequence[int], *, special: bool = False) -> str:
+        text: str = self.tokenizer.decode(list(ids), skip_special_tokens=not special)
         if self.closes_up_spaces:
             for spaced, closed in _CLOSED_UP.items():
                 text = text.replace(spaced, closed)
@@ -89,6 +88,8 @@ def open_checkpoint(model: Model, *, served_elsewhere: bool) -> Checkpoint:
         tokenizer = Tokenizer.from_file(str(found))
     except Exception as error:  # the library raises nothing narrower
         raise BadInput(f"This is not a tokenizer: {error}.", fix, found) from error
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
     settings = _json(_file(source, "tokenizer_config.json", revision))
     generation = generation or _json(_file(source, "generation_config.json", revision))
 
@@ -99,7 +100,7 @@ def open_checkpoint(model: Model, *, served_elsewhere: bool) -> Checkpoint:
     if not ends:
         raise BadInput(f"{source} names no end token, which TEST06 needs.", fix)
     closes_up = bool(settings.get("clean_up_tokenization_spaces"))
-    return Checkpoint(model, config, tokenizer, closes_up, frozenset(ends))
+    return Checkpoint(model, config, tokenizer, found.parent, closes_up, frozenset(ends))
 
 
 def hub_commit(model: Model) -> str:
@@ -107,23 +108,7 @@ def hub_commit(model: Model) -> str:
 
 
 def folder_digest(folder: Path) -> str:
-    paths = sorted(path for path in folder.iterdir() if path.is_file() and path.name[0] != ".")
-    with ThreadPoolExecutor() as pool:
-        digests = dict(zip((path.name for path in paths), pool.map(_digest, paths), strict=True))
-    return f"sha256:{manifest.fingerprint(digests)}"
-
-
-def _digest(path: Path) -> str:
-    """Weights take minutes, so a big file is read again only when its size or times change."""
-    facts = path.stat()
-    if facts.st_size < _BIG_BYTES:
-        return manifest.sha256(path)
-    key = repr((path.resolve(), facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns))
-    saved = cache_dir() / "digests" / manifest.fingerprint({"file": key})
-    if not saved.exists():
-        saved.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(saved, manifest.sha256(path).encode())
-    return saved.read_text()
+    return folder_checksum([p for p in folder.iterdir() if p.is_file() and p.name[0] != "."])
 
 
 def _config_file(model: Model) -> Path:

@@ -9,10 +9,12 @@ from mlperf_check.logs.conf import format_conf
 from mlperf_check.rounds.types import Scenario
 from mlperf_submit.config.lock import BaseImage, Lock
 from mlperf_submit.processes import Supervised
+from mlperf_submit.responses import Protocol
 
 PERFORMANCE = "performance"
 ACCURACY = "accuracy"
 PROBE = "probe"  # a short run that finds the rate for Offline
+SCORED_KINDS = (ACCURACY, "TEST01", "TEST07")  # whose answers may need scoring
 AUDIT_CONFIG = "audit.config"
 ENDPOINTS_FILES = "endpoints"  # in the folder of a run that mlcommons/endpoints made
 
@@ -40,6 +42,25 @@ class Run:
     @property
     def audit_config(self) -> str:
         return format_conf("*", "*", self.audit)  # LoadGen reads only * keys from it
+
+
+@dataclass(frozen=True)
+class Reference:
+    """What a sample's answer is scored against."""
+
+    text: str
+    subset: str = ""  # which part of the data it is from, where that decides how
+
+
+@dataclass(frozen=True)
+class Requests:
+    """What a run sends."""
+
+    prompts: Path
+    protocol: Protocol
+    fields: Mapping[str, object]
+    end_tokens: tuple[int, ...]
+    omits_first_token: bool
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 import csv
 import json
-import os
 from pathlib import Path
 
 import pytest
@@ -17,14 +16,12 @@ from tests.support.trees import TreeMaker, everything
 
 
 @pytest.fixture
-def checkout(monkeypatch):
-    if not (folder := os.environ.get("MLPERF_SUBMIT_OFFICIAL")):
-        pytest.skip("MLPERF_SUBMIT_OFFICIAL does not name a checkout of mlcommons/inference")
+def checkout(checkout, monkeypatch):
     approved = Path(
-        folder, "tools/submission/submission_checker/checks/power/sources_checksums.json"
+        checkout, "tools/submission/submission_checker/checks/power/sources_checksums.json"
     )
     monkeypatch.setattr(power, "SOURCES", json.loads(approved.read_text())[0])
-    return Path(folder)
+    return checkout
 
 
 def differences(report, root, official):

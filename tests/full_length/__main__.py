@@ -1,28 +1,39 @@
-"""`python -m tests.full_length CHECKOUT_OF_MLCOMMONS_INFERENCE`. It takes about half an hour."""
+"""`python -m tests.full_length CHECKOUT_OF_MLCOMMONS_INFERENCE [BENCHMARK...]`
+
+The campaigns run side by side, and take about 40 minutes.
+"""
 
 import os
 import shutil
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import yaml
 
-from mlperf_check.rounds import load_round
 from mlperf_check.tarball import unpack
+from mlperf_submit.files import checksum
 from mlperf_submit.processes import spawn
 from mlperf_submit.progress import duration
-from mlperf_submit.workloads import checksum
-from tests.full_length.data import generate
+from tests.full_length.data import GENERATORS
 from tests.support.punkt import punkt_folder
 from tests.support.servers import free_port, wait_for_health
 
 WORK = Path("work/full-length").absolute()
 NOT_REAL = "not applicable to a test server"
+# LoadGen rounds each run up to whole passes over the data: these Server rates make 3 and 2.
+SCENARIOS = {
+    "llama3.1-8b": {"Offline": {"target_qps": "auto"}, "Server": {"target_qps": 65}},
+    "gpt-oss-120b": {"Offline": {"target_qps": "auto"}, "Server": {"target_qps": 21}},
+    "whisper": {"Offline": {"target_qps": "auto"}},
+}
 
 
-def system_file(url, tokenizer, data):
+def system_file(name, url, tokenizer, files):
+    data = {role: {"path": str(p), "checksum": checksum(p, "sha256")} for role, p in files.items()}
     return {
         "round": "v6.1",
         "submitter": "Test",
@@ -43,44 +54,44 @@ def system_file(url, tokenizer, data):
             "urls": [url],
             "same_host": True,
             "gpus": [],
-            "started_with": "python -m tests.full_length.server TOKENIZER_FOLDER PORT",
+            "started_with": "python -m tests.full_length.server BENCHMARK TOKENIZER_FOLDER PORT",
         },
         "benchmarks": {
-            "llama3.1-8b": {
+            name: {
                 "model": {"id": "test-server", "tokenizer": str(tokenizer)},
-                "data": {"path": str(data), "checksum": checksum(data, like="sha256")},
+                "data": data.pop("performance"),
+                "more_data": data,
                 "measurements": {"weight_data_types": "fp32", "weight_transformations": NOT_REAL},
-                # LoadGen rounds each run up to whole passes over the data: 6 and 3 here.
-                "scenarios": {"Offline": {"target_qps": 114}, "Server": {"target_qps": 65}},
+                "scenarios": SCENARIOS[name],
             }
         },
     }
 
 
-def campaign():
-    shutil.rmtree(WORK, ignore_errors=True)
-    tokenizer, data = generate(WORK, load_round("v6.1").benchmarks["llama3.1-8b"].samples)
-    port = free_port()
-    url, system = f"http://127.0.0.1:{port}", WORK / "system.yaml"
-    system.write_text(yaml.safe_dump(system_file(url, tokenizer, data), sort_keys=False))
-    server = [sys.executable, "-m", "tests.full_length.server", tokenizer, str(port)]
-    with spawn(server, WORK / "server.log"):
+def campaign(name):
+    shutil.rmtree(work := WORK / name, ignore_errors=True)
+    files, tokenizer, port = GENERATORS[name](work), work / "model", free_port()
+    url, system = f"http://127.0.0.1:{port}", work / "system.yaml"
+    system.write_text(yaml.safe_dump(system_file(name, url, tokenizer, files), sort_keys=False))
+    server = [sys.executable, "-m", "tests.full_length.server", name, tokenizer, str(port)]
+    with spawn(server, work / "server.log"):
         wait_for_health(url)
         done = subprocess.run(
-            [sys.executable, "-m", "mlperf_submit", "submit", system, "--workdir", WORK],
+            [sys.executable, "-m", "mlperf_submit", "submit", system, "--workdir", work],
             env={**os.environ, "NLTK_DATA": str(punkt_folder())},
             stdout=subprocess.PIPE,
             text=True,
         )
     print(done.stdout)
     if done.returncode:
-        sys.exit(f"The campaign exited with status {done.returncode}.")
+        sys.exit(f"The campaign of {name} exited with status {done.returncode}.")
     return Path(done.stdout.splitlines()[-1])
 
 
-def judge(tools, tarball):
-    unpack(tarball, WORK / "unpacked")
-    options = ["--input", WORK / "unpacked", "--version", "v6.1", "--csv", WORK / "summary.csv"]
+def judge(tools, name):
+    tarball, results = campaign(name), len(SCENARIOS[name])
+    unpack(tarball, root := tarball.with_name("unpacked"))
+    options = ["--input", root, "--version", "v6.1", "--csv", tarball.with_name("summary.csv")]
     done = subprocess.run(
         [sys.executable, "-m", "submission_checker.main", *options],
         cwd=tools,
@@ -88,17 +99,20 @@ def judge(tools, tarball):
         text=True,
     )
     print(done.stderr)
-    if done.returncode or "Results=2, NoResults=0" not in done.stderr:
-        sys.exit("The official checker did not accept 2 results.")
+    if done.returncode or f"Results={results}, NoResults=0" not in done.stderr:
+        sys.exit(f"The official checker did not accept {name}'s {results} result(s).")
+    return results
 
 
 def main():
-    tools = Path(*sys.argv[1:2], "tools/submission")
+    tools, names = Path(*sys.argv[1:2], "tools/submission"), sys.argv[2:] or list(SCENARIOS)
     if not (tools / "submission_checker/main.py").exists():
         sys.exit("Name a checkout of mlcommons/inference: nox -s full_length -- PATH")
     started = time.monotonic()
-    judge(tools, campaign())
-    print(f"The official checker accepted 2 results, after {duration(time.monotonic() - started)}.")
+    with ThreadPoolExecutor(len(names)) as pool:
+        results = sum(pool.map(partial(judge, tools), names))
+    elapsed = duration(time.monotonic() - started)
+    print(f"The official checker accepted {results} results, after {elapsed}.")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The test server: `python -m tests.full_length.server TOKENIZER_FOLDER PORT`."""
+"""The test server: `python -m tests.full_length.server BENCHMARK TOKENIZER_FOLDER PORT`."""
 
 import sys
 from dataclasses import replace
@@ -6,14 +6,16 @@ from pathlib import Path
 
 from mlperf_submit.engines.stand_in.__main__ import echoing, serve
 
+PACES = {
+    # 112 tokens at 5 ms, 64 at a time: at most 114 samples a second.
+    "llama3.1-8b": {"max_num_seqs": 64, "token_seconds": 0.005, "stream_interval": 16},
+    "gpt-oss-120b": {"max_num_seqs": 64, "token_seconds": 0.0012, "stream_interval": 128},
+    "whisper": {"max_num_seqs": 16, "token_seconds": 0.001},
+}
+
 if __name__ == "__main__":
+    name, folder, port = sys.argv[1:]
     behaviour = replace(
-        echoing(Path(sys.argv[1])),
-        model="test-server",
-        version="0.32.0+test-server",
-        # 112 tokens at 5 ms, 64 at a time: at most 114 samples a second.
-        max_num_seqs=64,
-        token_seconds=0.005,
-        stream_interval=16,
+        echoing(Path(folder)), model="test-server", version="0.32.0+test-server", **PACES[name]
     )
-    serve(behaviour, "127.0.0.1", int(sys.argv[2]))
+    serve(behaviour, "127.0.0.1", int(port))

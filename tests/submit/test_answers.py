@@ -14,13 +14,15 @@ def read_stream(pieces, max_tokens=24):
     answer = Answer(max_tokens)
     for piece in pieces:
         answer.add_stream_bytes(piece)
-    return answer.finish()
+    assert answer.finish() == len(answer.ids)
+    return answer.ids
 
 
 def read_whole(body, max_tokens):
     answer = Answer(max_tokens)
     answer.add_body(body.encode())
-    return answer.finish()
+    assert answer.finish() == len(answer.ids)
+    return answer.ids
 
 
 def test_real_answers_keep_their_end_token():
@@ -28,6 +30,14 @@ def test_real_answers_keep_their_end_token():
     body = read_capture("completions-stream").body.encode()
     for cut in range(len(body)):
         assert read_stream([body[:cut], body[cut:]]) == PARIS
+
+
+def test_real_answers_in_text():
+    speech, chat = Answer(200, as_text=True), Answer(150, as_text=True)
+    speech.add_stream_bytes(read_capture("transcription-stream").body.encode())
+    chat.add_body(read_capture("chat-image-json-schema").body.encode())
+    assert (speech.finish(), speech.text[:16]) == (14, " The quick brown")
+    assert (chat.finish(), json.loads(chat.text)) == (11, {"colour": "red"})
 
 
 def test_ids_without_text_are_counted():

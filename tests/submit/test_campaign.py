@@ -14,6 +14,7 @@ from mlperf_check.logs.responses import read_responses
 from mlperf_check.tarball import unpack
 from mlperf_submit.campaign import rehearsal
 from mlperf_submit.campaign.store import open_store
+from mlperf_submit.resources import bundled
 from tests.support.project import Project
 
 pytestmark = pytest.mark.xdist_group("campaign")
@@ -125,7 +126,7 @@ def test_a_tree_with_errors_gives_no_tarball(project, monkeypatch):
     assert list(project.root.rglob("*.tar.gz")) == []
 
 
-@pytest.mark.parametrize("name", ["demo", "l40s-llama3.1-8b"])
+@pytest.mark.parametrize("name", sorted(path.stem for path in bundled("systems").glob("*.yaml")))
 def test_a_shipped_system_can_be_simulated_with_no_network(project, name):
     done = project.run("submit", name, "--simulate", env={"HF_HUB_OFFLINE": "1"})
     assert done.returncode == 0, done.stderr
@@ -166,6 +167,6 @@ def test_an_older_round_gets_its_own_layout(project):
 
 
 def test_a_benchmark_that_can_only_be_checked_is_not_run(project):
-    project.file["benchmarks"] = {"gpt-oss-120b": project.benchmark}
+    project.run_instead("rgat", "Offline")
     done = project.submit()
-    assert (done.returncode, "gpt-oss-120b cannot be run" in done.stderr) == (2, True)
+    assert (done.returncode, "rgat cannot be run" in done.stderr) == (2, True)

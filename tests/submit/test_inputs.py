@@ -4,21 +4,26 @@ import pytest
 
 from mlperf_submit.campaign.checklist import Checklist
 from mlperf_submit.campaign.inputs import load_inputs
+from mlperf_submit.campaign.plan import slots_of
 from mlperf_submit.checkpoint import open_checkpoint
 from mlperf_submit.config import Model
 from mlperf_submit.errors import BadInput
 from mlperf_submit.probe.measurements import is_quantized, measurements
-from mlperf_submit.workloads.llama31_8b import read_samples
+from mlperf_submit.workloads import WORKLOADS, Reading
 from mlperf_submit.workloads.word_model import write_word_model
 
 ROWS = [{"input": "Café", "tok_input": [1, 2], "output": "a"}] * 2
 TEXT = json.dumps(ROWS, indent=1, ensure_ascii=False)
 
 
+def read_samples(path):
+    return WORKLOADS["llama3.1-8b"].read(path, Reading(checkpoint=True))
+
+
 def inputs(project):
     project.engine["kind"] = "local"
     system = project.load()
-    loaded = load_inputs(system, system.benchmarks[0], checklist := Checklist())
+    loaded = load_inputs(system, slots_of(system), checklist := Checklist())
     checklist.require_none()
     return loaded
 
@@ -31,7 +36,7 @@ def edit_json(path, **changes):
 def test_data_reads_the_same_in_any_unicode_form(tmp_path, encoding):
     (tmp_path / "data").write_text(TEXT, encoding=encoding, newline="\r\n")
     samples = read_samples(tmp_path / "data")
-    assert [(s.source_text, list(s.prompt), s.reference) for s in samples] == [
+    assert [(s.source_text, list(s.prompt), s.reference.text) for s in samples] == [
         ("Café", [1, 2], "a")
     ] * 2
 

@@ -67,13 +67,6 @@ def test_it_truncates_a_copy_and_a_second_time_changes_nothing(maker, tmp_path):
         assert (second.changes, second.tarball.read_bytes()) == ([], first.tarball.read_bytes())
 
 
-@pytest.fixture
-def checkout():
-    if not (folder := os.environ.get("MLPERF_SUBMIT_OFFICIAL")):
-        pytest.skip("MLPERF_SUBMIT_OFFICIAL does not name a checkout of mlcommons/inference")
-    return Path(folder)
-
-
 def test_the_bytes_are_those_of_the_official_tool(maker, tmp_path, checkout):
     script = checkout / "tools/submission/truncate_accuracy_log.py"
     options = ["--input", maker.root, "--submitter", "Acme", "--output", tmp_path / "theirs"]

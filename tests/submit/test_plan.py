@@ -43,9 +43,11 @@ def test_only_an_audit_has_audit_settings_and_all_share_one_conf(scenario, divis
 
 
 @given(scenarios)
-def test_a_full_run_overrides_nothing_but_its_rate(scenario):
+def test_a_full_run_overrides_nothing_but_its_size(scenario):
     runs = plan(scenario, mode=Mode.FULL)
-    assert len(parse_conf(runs["performance"].user_conf).settings) == 1
+    assert len(parse_conf(runs["performance"].user_conf).settings) == 1 + (
+        scenario.name == "Offline"
+    )
     assert runs["performance"].expected["effective_min_duration_ms"] == 600_000
     assert "*.*.min_query_count = 100\n" in runs["TEST06"].audit_config
 

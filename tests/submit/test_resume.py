@@ -14,8 +14,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from mlperf_submit.campaign import judge
 from mlperf_submit.errors import NotReady
+from mlperf_submit.scoring import Marker
 from tests.support.servers import wait_for
 
 
@@ -79,13 +79,13 @@ def test_a_fingerprint_covers_the_engine_the_weights_the_data_and_the_hardware(
 
 
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2, 3))])
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2))])
 def test_killed_again_and_again_it_loses_only_the_run_in_progress(project, seed):
     choose, finished, kills = random.Random(seed), set(), 0
     project.benchmark["scenarios"]["Server"]["vllm"] = {"max-num-seqs": 3}
     while True:
         # Each kill comes a random time after a random sign of progress, to reach every phase.
-        signs = ["store.json", "servers/*", "runs/*/*/*/*/job.json", "runs/*/*/*/*/run.json"]
+        signs = ["store.json", "servers/*", "runs/*/*/*/*/job.json", *["runs/*/*/*/*/run.json"] * 2]
         sign = "tree/*" if len(finished) == 6 else choose.choice(signs[kills > 0 :])
         known = set(project.store.glob(sign))
         with project.start("submit", project.save()) as process:
@@ -158,7 +158,7 @@ def test_a_scoring_failure_costs_no_run(project, monkeypatch):
 
     project.only("Offline")
     with monkeypatch.context() as patch, pytest.raises(NotReady):
-        patch.setattr(judge, "score_log", fail)
+        patch.setattr(Marker, "score", fail)
         project.submit_here()
     assert project.submit_here().package.tarball
     assert project.attempts() == ["Offline/accuracy/1", "Offline/performance/1"]

@@ -3,6 +3,7 @@ import hashlib
 import io
 import json
 import zipfile
+from functools import partial
 from pathlib import Path
 
 import nltk
@@ -14,8 +15,10 @@ from rouge_score.rouge_scorer import RougeScorer as Official
 
 from mlperf_submit.checkpoint import open_checkpoint
 from mlperf_submit.config import Model
-from mlperf_submit.errors import NotReady, RunFailed
-from mlperf_submit.scoring import rouge, score_log, sentences
+from mlperf_submit.errors import BadInput, NotReady
+from mlperf_submit.runs import Reference
+from mlperf_submit.scoring import SCORERS, Marker, Needs, rouge, sentences
+from mlperf_submit.scoring.base import Answer
 from tests.support.punkt import punkt_folder
 from tests.support.servers import serving
 
@@ -33,7 +36,7 @@ def _no_punkt(monkeypatch):
 @pytest.fixture
 def exact():
     nltk.data.path.append(str(punkt_folder()))
-    return rouge.make_scorer(exact=True)
+    return partial(sentences.one_a_line, sentences.find_punkt())
 
 
 @pytest.fixture
@@ -41,6 +44,23 @@ def articles(outside_data):
     lines = (outside_data / "samples/cnn_dailymail.jsonl").read_text().strip().split("\n")
     rows = [json.loads(line) for line in lines]
     return [row["article"][:600] for row in rows], [row["highlights"] for row in rows]
+
+
+def summaries(predictions, references, exact=False):
+    answers = [
+        Answer(ours, 0, Reference(theirs))
+        for ours, theirs in zip(predictions, references, strict=True)
+    ]
+    return rouge.for_summaries(Needs(exact=exact)).report(answers)
+
+
+def test_many_answers_on_all_cores_score_as_a_few_do():
+    texts = (
+        [case["prediction"] for case in EXPECTED["cases"]],
+        [case["reference"] for case in EXPECTED["cases"]],
+    )
+    few, many = values(summaries(*texts)), values(summaries(*(column * 60 for column in texts)))
+    assert many == few | {"gen_len": few["gen_len"] * 60, "gen_num": 1080}
 
 
 def values(report):
@@ -72,35 +92,37 @@ def test_it_agrees_with_rouge_score_on_text_full_of_ties(prediction, reference):
 @pytest.mark.slow
 def test_official_splits_and_the_official_line_for_a_whole_log(exact, tmp_path):
     for case in EXPECTED["cases"]:
-        assert exact.one_sentence_a_line(case["prediction"]) == case["prediction_split"]
-        assert exact.one_sentence_a_line(case["reference"]) == case["reference_split"]
+        assert exact(case["prediction"]) == case["prediction_split"]
+        assert exact(case["reference"]) == case["reference_split"]
     log = write_log(tmp_path / "log.json", EXPECTED["log"]["entries"])
     gpt2 = open_checkpoint(Model("openai-community/gpt2"), served_elsewhere=False)
-    report = score_log(log, [case["reference"] for case in EXPECTED["cases"]], gpt2.decode, exact)
-    assert report == f"\nResults\n\n{EXPECTED['log']['expected_llama3_1_8b']}\n"
+    references = [Reference(case["reference"]) for case in EXPECTED["cases"]]
+    for metric, name in (("summaries", "llama3_1_8b"), ("answers", "llama2_70b")):
+        text = Marker(SCORERS[metric](Needs()), references, "tokens", gpt2).score(log)
+        assert text == f"\nResults\n\n{EXPECTED['log'][f'expected_{name}']}\n"
 
 
 @pytest.mark.slow
 def test_official_values_for_real_articles(exact, articles):
-    assert {k: float(v) for k, v in values(exact.report(*articles)).items()} == CNN["expected"]
+    assert {k: float(v) for k, v in values(summaries(*articles, exact=True)).items()} == CNN[
+        "expected"
+    ]
     for row, pair in enumerate(zip(*articles, strict=True)):
         expected = {name: scores[row] for name, scores in CNN["f1"].items()}
-        assert rouge.f1_scores(*map(exact.one_sentence_a_line, pair)) == pytest.approx(
-            expected, abs=1e-9
-        )
+        assert rouge.f1_scores(*map(exact, pair)) == pytest.approx(expected, abs=1e-9)
 
 
 def test_the_simpler_splitter_on_real_articles(articles):
-    found = {
-        k: float(v) for k, v in values(rouge.make_scorer(exact=False).report(*articles)).items()
-    }
+    found = {k: float(v) for k, v in values(summaries(*articles)).items()}
     assert found == CNN["with_split_after_every_terminator_instead_of_punkt"]
 
 
 def test_a_log_that_misses_a_sample_is_not_scored(tmp_path):
     log = write_log(tmp_path / "log.json", [{"qsl_idx": 0, "data": ""}] * 2)
-    with pytest.raises(RunFailed, match="answers 1 samples, not the data's 2"):
-        score_log(log, ["a", "b"], str, rouge.make_scorer(exact=False))
+    with pytest.raises(BadInput, match="answers 1 samples, not the data's 2"):
+        Marker(rouge.for_summaries(Needs(exact=False)), [Reference("a")] * 2, "chat", None).score(
+            log, whole=True
+        )
 
 
 @pytest.fixture
@@ -128,8 +150,8 @@ def downloads(monkeypatch):
 
 def test_a_submission_fetches_punkt_once(downloads):
     for _ in range(2):
-        scorer = rouge.make_scorer(exact=True)
-        assert (scorer.split("Dr. No left. Yes."), scorer.shortfall) == (
+        split, shortfall = sentences.splitter(exact=True)
+        assert (split("Dr. No left. Yes."), shortfall) == (
             ["Dr. No left.", "Yes."],
             None,
         )
@@ -137,12 +159,12 @@ def test_a_submission_fetches_punkt_once(downloads):
 
 
 def test_a_rehearsal_never_fetches_punkt_and_says_so(downloads):
-    assert "simpler splitter" in rouge.make_scorer(exact=False).shortfall
+    assert "simpler splitter" in rouge.for_summaries(Needs(exact=False)).shortfall
     assert downloads == []
 
 
 def test_a_download_with_another_checksum_is_not_used(downloads, monkeypatch):
     monkeypatch.setattr(sentences, "PUNKT_SHA256", "0" * 64)
     with pytest.raises(NotReady, match="checksum"):
-        rouge.make_scorer(exact=True)
+        rouge.for_summaries(Needs())
     assert sentences.find_punkt() is None

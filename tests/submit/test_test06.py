@@ -34,7 +34,19 @@ def test_verdicts(tmp_path, scenario, entries, outcomes):
     (tmp_path / "mlperf_log_accuracy.json").write_text(
         "[\n" + ",\n".join(map(json.dumps, entries)) + "\n]\n"
     )
-    verdict = verify(Case({"TEST06": tmp_path}, scenario, END_TOKENS))
+    verdict = verify(
+        Case(
+            "TEST06",
+            {},
+            tmp_path / "mlperf_log_accuracy.json",
+            "",
+            None,
+            scenario,
+            {},
+            END_TOKENS,
+            None,
+        )
+    )
     assert verdict.files["verify_accuracy.txt"] == (
         "First token check pass: {}\nEOS check pass: {}\nSample length check pass: {}\n"
         "TEST06 verification {}\n"

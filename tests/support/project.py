@@ -29,7 +29,8 @@ class Project:
         self.root = root
         self.path = root / "system.yaml"
         self.store = root / "work/system/store"
-        self.model, self.data = WORKLOADS["llama3.1-8b"].write_stand_in(root / "inputs", 4)
+        self.data = WORKLOADS["llama3.1-8b"].write_stand_in(root / "inputs", 4)["performance"]
+        self.model = root / "inputs/model"
         self.benchmark = {
             "model": str(self.model),
             "data": str(self.data),
@@ -50,6 +51,11 @@ class Project:
         """Two runs in place of six."""
         self.file["division"] = "open"
         self.benchmark["scenarios"] = {scenario: {"target_qps": 50}}
+
+    def run_instead(self, name, *scenarios):
+        """Another benchmark, which a simulation gives its own model and data."""
+        self.benchmark["scenarios"] = {scenario: {"target_qps": 50} for scenario in scenarios}
+        self.file["benchmarks"] = {name: self.benchmark}
 
     def save(self):
         self.path.write_text(yaml.safe_dump(self.file, sort_keys=False))
@@ -105,4 +111,11 @@ class Project:
         return found
 
     def run_folder(self, scenario, kind, attempt=1):
-        return self.store / "runs/llama3.1-8b" / scenario / kind / str(attempt)
+        return (
+            self.store
+            / "runs"
+            / next(iter(self.file["benchmarks"]))
+            / scenario
+            / kind
+            / str(attempt)
+        )

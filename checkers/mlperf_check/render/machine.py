@@ -18,8 +18,8 @@ def as_json(report: Report) -> Json:
             {
                 "path": result.path,
                 "valid": result.valid,
-                "score": result.score and _figure(result.score),
-                "figures": [_figure(figure) for figure in result.figures],
+                "score": result.score and figure_as_json(result.score),
+                "figures": [figure_as_json(figure) for figure in result.figures],
             }
             for result in report.results
         ],
@@ -27,7 +27,7 @@ def as_json(report: Report) -> Json:
     }
 
 
-def _figure(figure: Figure) -> Json:
+def figure_as_json(figure: Figure) -> Json:
     fields = ("name", "value", "unit", "limit", "margin", "met")
     return {name: getattr(figure, name) for name in fields}
 

@@ -75,6 +75,8 @@ _TOKEN_SCORES = _SCORES | {
     "Server": Score("result_completed_tokens_per_second", "Tokens/s"),
 }
 
+_UNLISTED: dict[str, dict[str, int | float]] = {"TEST01": {"accuracy_log_sampling_target": 4096}}
+
 
 def as_logged(scenario: Scenario) -> Scenario:
     """LoadGen has no Interactive scenario: that is Server with tighter limits."""
@@ -130,6 +132,10 @@ class Benchmark(_Figures, frozen=True):
         own = self.interactive if scenario == "Interactive" else None
         return own.accuracy_samples if own else self.accuracy_samples or self.samples
 
+    def test01_allowance(self, metric: str, name: str) -> float:
+        """In percent. MLCommons' checker tells the stricter tier by the benchmark's name."""
+        return self.test01_tolerance.get(metric, 0.1 if "99.9" in name else 1)
+
     def score(self, scenario: Scenario) -> Score:
         usual = _TOKEN_SCORES if self.counts_tokens else _SCORES
         return self.scores.get(as_logged(scenario)) or usual[as_logged(scenario)]
@@ -168,5 +174,7 @@ class Round(_Figures, frozen=True):
         return {a: name for name, one in self.benchmarks.items() for a in (name, *one.aliases)}
 
     def audit(self, benchmark: Benchmark, test: str) -> dict[str, int | float]:
-        """The test's audit.config for this benchmark."""
-        return self.audit_settings.get(test, {}) | benchmark.audits[test]
+        """The test's audit.config for this benchmark, even if it does not need that test."""
+        return self.audit_settings.get(test, {}) | benchmark.audits.get(
+            test, _UNLISTED.get(test, {})
+        )

@@ -18,7 +18,6 @@ SPEED_TESTS = ("TEST01", "TEST04")
 _AUDITS = "Submission Rules 5.13"
 _AGAIN = "Mend the cause, and run the test again."
 _PASS = "TEST PASS"
-_SHORT_STREAM_NS = {"SingleStream": 200_000, "MultiStream": 1_600_000}
 _FALLBACK = ("baseline_accuracy.txt", "compliance_accuracy.txt")
 _PROOFS = ("accuracy_log_sampling_target", "performance_issue_same")
 
@@ -78,7 +77,7 @@ def test01_accuracy(result: Result) -> Iterator[Problem]:
         for name in _FALLBACK
     )
     for metric in result.benchmark.targets(result.scenario):
-        allowed = result.benchmark.test01_tolerance.get(metric, 0.1 if "99.9" in result.name else 1)
+        allowed = result.benchmark.test01_allowance(metric, result.name)
         ours, theirs = baseline.get(metric), audited.get(metric)
         if not ours or not theirs:
             yield Problem(f"The two files do not both give {metric}.", folder)
@@ -108,10 +107,7 @@ def speed_matches(result: Result) -> Iterator[Problem]:
             continue
         key = plain_score(run.logged).key
         reference, audited = figures.positive(scored, key), figures.positive(log, key)
-        allowed = 0.2 if reference <= _SHORT_STREAM_NS.get(run.logged, 0) else 0.1
-        speedup = reference / audited if run.logged in _SHORT_STREAM_NS else audited / reference
-        off = abs(audited / reference - 1) if test == "TEST01" else speedup - 1
-        if off > allowed:
+        if allowed := figures.speed_gap(test, run.logged, reference, audited):
             message = f"{key} is {audited:g}, over {allowed:.0%} from the scored {reference:g}."
             yield Problem(message, log.path, log.line(key))
 

@@ -2,13 +2,20 @@
 
 from mlperf_check.logs.detail import DetailLog
 from mlperf_check.rounds import Benchmark, Round
-from mlperf_submit.audit import test06
+from mlperf_submit.audit import speed, test01, test06, test07, test09
 from mlperf_submit.audit.verdict import Audit, Case, Verdict
 from mlperf_submit.errors import BadInput
+from mlperf_submit.runs import ACCURACY, PERFORMANCE
 
 __all__ = ["AUDITS", "Case", "Verdict", "judged_against", "test_of"]
 
-AUDITS = {"TEST06": Audit(test06.verify)}
+AUDITS = {
+    "TEST01": Audit(test01.verify, against=(PERFORMANCE, ACCURACY)),
+    "TEST04": Audit(speed.verify, against=(PERFORMANCE,)),
+    "TEST06": Audit(test06.verify),
+    "TEST07": Audit(test07.verify),
+    "TEST09": Audit(test09.verify),
+}
 
 
 def judged_against(kind: str) -> tuple[str, ...]:

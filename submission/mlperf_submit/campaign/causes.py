@@ -25,19 +25,19 @@ def causes_of(
 ) -> dict[str, str]:
     settings: dict[str, object] = {**run.settings, **run.seeds}
     if slot.scenario.target_qps is None:
-        settings["target_qps"] = "auto"
+        settings["target_latency" if run.scenario == "SingleStream" else "target_qps"] = "auto"
     is_sized_by_count = run.kind == ACCURACY or not {**settings, **run.audit}.get("min_duration", 1)
     if run.scenario == "Offline" and is_sized_by_count:
         del settings["target_qps"]  # all samples are issued at once, whatever it is
     if run.kind == PROBE:
         del settings["min_query_count"]
     groups: dict[str, Mapping[str, object]] = {
-        "": {MODE: system.mode.value, "data": inputs.feed(run.kind).checksum},
+        "": {MODE: system.mode.value, "data": inputs.feed(slot).checksum},
         "model ": inputs.checkpoint.identity,
         "vLLM's --": slot.scenario.vllm,
         ENGINE: engine.identity(inputs.checkpoint.model) if engine else {},
         "hardware ": hardware.identity(),
-        "request ": inputs.feed(run.kind).request,
+        "request ": inputs.feed(slot).request,
         "harness ": launch.identity(system.engine, run),
         "LoadGen's ": settings,
         "audit setting ": run.audit,

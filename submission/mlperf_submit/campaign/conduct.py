@@ -10,7 +10,7 @@ from mlperf_submit.campaign.board import Board
 from mlperf_submit.campaign.checklist import Checklist
 from mlperf_submit.campaign.judge import Judgement, judge
 from mlperf_submit.campaign.ledger import Ledger
-from mlperf_submit.campaign.plan import Slot, slots_of
+from mlperf_submit.campaign.plan import Slot, audits_of, slots_of
 from mlperf_submit.campaign.runner import Runner
 from mlperf_submit.campaign.servers import Servers
 from mlperf_submit.config import Mode
@@ -112,7 +112,7 @@ class Conductor:
             return judge(ready.system, slot, ready.inputs.get(slot.benchmark.name), folders)
 
     def _dependents(self, slot: Slot) -> list[Slot]:
-        tests = slot.benchmark.rules.audits if self.ledger.ready.system.is_closed else ()
+        tests = audits_of(self.ledger.ready.system, slot.benchmark)
         return [slot.sibling(test) for test in tests if slot.kind in judged_against(test)]
 
     def _failure(self, slot: Slot, judgement: Judgement) -> RunFailed:

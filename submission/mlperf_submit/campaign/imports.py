@@ -9,7 +9,7 @@ from mlperf_submit.campaign.plan import Slot, slots_of
 from mlperf_submit.campaign.store import Attempt, Store
 from mlperf_submit.config import System
 from mlperf_submit.errors import NotReady
-from mlperf_submit.runs import ACCURACY, ENDPOINTS_FILES, PERFORMANCE
+from mlperf_submit.runs import ACCURACY, ENDPOINTS_FILES, PERFORMANCE, SCORED_KINDS
 
 VERDICTS = "verdicts"  # the folder of the scores and verdicts that came with a run
 MEASUREMENTS = "measurements.json"
@@ -42,7 +42,7 @@ def needed(system: System, store: Store) -> list[Slot]:
 
 def need_scoring(system: System, store: Store, slots: Sequence[Slot]) -> bool:
     """Whether the data and the tokenizer are needed to judge what was imported."""
-    found = (find(system, store, s) for s in slots if s.kind in (ACCURACY, "TEST01", "TEST07"))
+    found = (find(system, store, s) for s in slots if s.kind in SCORED_KINDS)
     return any(a and not verdicts(a.folder) and not is_endpoints(a.folder) for a in found)
 
 

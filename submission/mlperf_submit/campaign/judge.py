@@ -1,7 +1,7 @@
 """Scores an accuracy run or verifies an audit test, once for each state of the scoring code."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cache
 from pathlib import Path
 
@@ -13,14 +13,14 @@ from mlperf_submit.audit import AUDITS, Case
 from mlperf_submit.campaign import imports
 from mlperf_submit.campaign.inputs import Inputs
 from mlperf_submit.campaign.plan import Slot
+from mlperf_submit.campaign.reference import reference_scores
 from mlperf_submit.config import System
 from mlperf_submit.files import read_record, write_record
 from mlperf_submit.resources import source_files
 from mlperf_submit.runs import ACCURACY
-from mlperf_submit.scoring import score_log
 
 _FILE = "judgement.json"
-_JUDGING_CODE = ("/scoring/", "/audit/", "/checkpoint.py", "/judge.py", "/test06.py")
+_JUDGING_CODE = ("/scoring/", "/audit/", "/checkpoint.py", "/judge.py", "/workloads/", "/test06.py")
 
 
 class Judgement(msgspec.Struct, frozen=True):
@@ -42,7 +42,7 @@ def judge(
     grounds = {
         "code": _code(),
         "rules": repr((slot.benchmark.rules, system.round.audit_settings, system.division)),
-        "scorer": repr(inputs and (inputs.scorer.shortfall, inputs.feed(slot.kind).checksum)),
+        "scorer": repr((slot.benchmark.reference_python, inputs and inputs.shortfalls)),
         **{kind: other.name for kind, other in folders.items()},
     }
     basis = manifest.fingerprint(grounds)
@@ -65,9 +65,13 @@ def _code() -> str:
 def _accuracy(system: System, slot: Slot, inputs: Inputs | None, folder: Path) -> Judgement:
     if not (text := imports.verdicts(folder).get(layout.ACCURACY_TXT)):
         assert inputs
-        references = [sample.reference for sample in inputs.feed(ACCURACY).samples]
-        log = folder / layout.ACCURACY_LOG
-        text = score_log(log, references, inputs.checkpoint.decode, inputs.scorer)
+        log, config = folder / layout.ACCURACY_LOG, slot.benchmark
+        text = inputs.marker(slot).score(log, whole=True)
+        if config.reference_python and not inputs.is_trial:
+            data = inputs.feed(slot).path
+            text = reference_scores(
+                system, config, inputs.workload, inputs.checkpoint, log, data, text
+            )
     rules, scenario = slot.benchmark.rules, slot.scenario.name
     judged = system.is_closed and not system.is_rehearsal
     measured = figures.accuracy(
@@ -85,8 +89,25 @@ def _audit(
 ) -> Judgement:
     if brought := imports.verdicts(folders[slot.kind]):
         return Judgement(brought, "with its own verdict, which the check will test")
+
+    def score(log: Path, only: Collection[int] | None) -> str:
+        assert inputs
+        return inputs.marker(slot).score(log, only)
+
     rules = slot.benchmark.rules
-    end_tokens = inputs.checkpoint.end_tokens if inputs else rules.end_tokens
-    verdict = AUDITS[slot.kind].verify(Case(folders, slot.scenario.name, end_tokens))
-    failure = f"failed: {'; '.join(verdict.failures)}" if verdict.failures else None
-    return Judgement(dict(verdict.files), "" if failure else "passed", failure)
+    case = Case(
+        test=slot.kind,
+        folders=folders,
+        responses=folders[slot.kind] / layout.ACCURACY_LOG,
+        name=slot.benchmark.official,
+        rules=rules,
+        scenario=slot.scenario.name,
+        settings=system.round.audit(rules, slot.kind),
+        end_tokens=inputs.checkpoint.end_tokens if inputs else rules.end_tokens,
+        score=score,
+    )
+    verdict = AUDITS[slot.kind].verify(case)
+    if failures := verdict.failures + (() if system.is_rehearsal else verdict.misses):
+        return Judgement(dict(verdict.files), "", f"failed: {'; '.join(failures)}")
+    missed = f"not passed, at this scale: {'; '.join(verdict.misses)}"
+    return Judgement(dict(verdict.files), missed if verdict.misses else "passed")

@@ -110,7 +110,7 @@ class Ledger:
     def _plan(self, slot: Slot, rate: float, count: int = 0) -> Run:
         system, rules = self.ready.system, slot.benchmark.rules
         if inputs := self.ready.inputs.get(slot.benchmark.name):
-            samples = len(inputs.feed(slot.kind).samples)
+            samples = len(inputs.feed(slot).samples)
         else:  # only for an estimate
             whole = (
                 rules.accuracy_count(slot.scenario.name) if slot.kind == ACCURACY else rules.samples

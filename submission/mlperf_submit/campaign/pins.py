@@ -5,12 +5,14 @@ from pathlib import Path
 
 import msgspec
 
+from mlperf_submit.campaign.feeds import locate
 from mlperf_submit.checkpoint import folder_digest, hub_commit
 from mlperf_submit.config import BenchmarkConfig, System
 from mlperf_submit.config.lock import UPDATE, Lock, Pins, lock_path, read_lock
 from mlperf_submit.errors import BadInput, Error
+from mlperf_submit.files import folder_checksum
 from mlperf_submit.progress import Progress
-from mlperf_submit.workloads import checksum
+from mlperf_submit.workloads import WORKLOADS, provenance
 
 _NAMES = {"model": "model", "files": "model's folder", "data": "data"}
 
@@ -35,7 +37,7 @@ def _pins(benchmark: BenchmarkConfig, held: Pins | None, path: Path, progress: P
     now = {
         "model": folder.name if folder else "@".join(filter(None, (model.id, model.revision))),
         "files": folder_digest(folder) if folder and folder.is_dir() else None,
-        "data": checksum(benchmark.data, "sha256") if benchmark.data.is_file() else None,
+        "data": _data_checksum(benchmark),
     }
     locked = msgspec.to_builtins(held) if held else {}
     for key, found in now.items():
@@ -50,3 +52,15 @@ def _pins(benchmark: BenchmarkConfig, held: Pins | None, path: Path, progress: P
     if "data" not in locked:
         progress.note(f"The data of {benchmark.name} is not locked yet: it is not there.")
     return Pins(**locked)
+
+
+def _data_checksum(benchmark: BenchmarkConfig) -> str | None:
+    """Of its file, or of all its files together. None while the first is not there."""
+    if not (workload := WORKLOADS.get(benchmark.official)):
+        return None
+    first, *others = (locate(workload, benchmark, role).path for role in workload.files)
+    if not first.exists():
+        return None
+    if files := [path for path in others if path.is_file() and path != first]:
+        return folder_checksum([first, *files])
+    return provenance.checksum_of(first)

@@ -30,6 +30,7 @@ from mlperf_submit.runs import ACCURACY, PERFORMANCE
 
 _SPARE_BYTES = 2**26  # for the small logs, the tree and the tarball
 _LOGGED_BYTES_PER_TOKEN = 8
+_TEST06_RESPONSES = 100
 _SPARE_FILES = 64
 
 
@@ -64,10 +65,10 @@ def examine(system: System, store: Store, stand_ins: Path, progress: Progress) -
 
     inputs, papers = {}, {}
     for config in system.benchmarks:
-        own = [slot for slot in slots_of(system) if slot.benchmark is config]
-        to_run = any(slot.benchmark is config for slot in to_make)
+        own = [slot for slot in slots_of(system) if slot.benchmark.name == config.name]
+        to_run = any(slot.benchmark.name == config.name for slot in to_make)
         needs_inputs = to_run or imports.need_scoring(system, store, own)
-        if needs_inputs and (loaded := load_inputs(system, config, checklist)):
+        if needs_inputs and (loaded := load_inputs(system, own, checklist)):
             inputs[config.name] = loaded
         papers[config.name] = _paperwork(system, store, config, inputs.get(config.name))
         if needs_inputs and config.name not in inputs:  # then their gaps would only be its echo
@@ -110,7 +111,7 @@ def _paperwork(
         found = measurements(checkpoint, scenario.vllm) if checkpoint else {}
         described[scenario.name] = fields = {**found, **brought, **config.measurements}
         quantized |= is_quantized(checkpoint, scenario.vllm, fields)
-    own = (slot for slot in slots_of(system) if slot.benchmark is config)
+    own = (slot for slot in slots_of(system) if slot.benchmark.name == config.name)
     return Paperwork(config, described, quantized, any(imports.find(system, store, s) for s in own))
 
 
@@ -122,26 +123,19 @@ def _without_ecc(system: System, hardware: Hardware) -> Iterator[Error]:
 
 
 def _disk(store: Store, slots: list[Slot], inputs: Mapping[str, Inputs]) -> Iterator[Error]:
-    needed = _SPARE_BYTES
+    needed, feeds = _SPARE_BYTES, {}
     for slot in slots:
-        loaded = inputs.get(slot.benchmark.name)
-        if loaded and slot.kind != PERFORMANCE and not next(store.attempts(slot), None):
-            feed, audit = loaded.feed(slot.kind), slot.benchmark.rules.audits.get(slot.kind, {})
-            logged = (
-                len(feed.samples)
-                if slot.kind == ACCURACY
-                else audit.get("accuracy_log_sampling_target", 100)
-            )
-            needed += int(
-                min(logged, len(feed.samples))
-                * feed.request["max_tokens"]
-                * _LOGGED_BYTES_PER_TOKEN
-            )
+        if (loaded := inputs.get(slot.benchmark.name)) and not next(store.attempts(slot), None):
+            feed, audit = loaded.feed(slot), slot.benchmark.rules.audits.get(slot.kind, {})
+            feeds[feed.path] = feed
+            most = audit.get("accuracy_log_sampling_target", _TEST06_RESPONSES)
+            logged = len(feed.samples) if slot.kind == ACCURACY else min(most, len(feed.samples))
+            tokens = logged * feed.max_new_tokens * (slot.kind != PERFORMANCE)
+            needed += int(tokens * _LOGGED_BYTES_PER_TOKEN)
+    needed += sum(sample.size for feed in feeds.values() for sample in feed.samples)
     place = next(folder for folder in (store.root, *store.root.parents) if folder.exists())
     if (free := shutil.disk_usage(place).free) < needed:
-        message = (
-            f"The logs can take {needed >> 20:,} MiB, and the disk has {free >> 20:,} MiB free."
-        )
+        message = f"The runs can take {needed >> 20:,} MiB, and the disk has {free >> 20:,} MiB."
         yield NotReady(message, "Make room, or choose another --workdir.", place)
 
 

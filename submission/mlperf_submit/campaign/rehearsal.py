@@ -4,10 +4,19 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from mlperf_submit.campaign.inputs import Inputs, workload_of
-from mlperf_submit.config import BenchmarkConfig, EngineConfig, Mode, Model, System
+from mlperf_submit.campaign.feeds import workload_of
+from mlperf_submit.campaign.inputs import Inputs
+from mlperf_submit.config import (
+    BenchmarkConfig,
+    Data,
+    EngineConfig,
+    Mode,
+    Model,
+    ScenarioConfig,
+    System,
+)
 from mlperf_submit.errors import BadInput
-from mlperf_submit.runs import PERFORMANCE
+from mlperf_submit.workloads import MAIN
 
 # The errors that a rehearsal is bound to get. Any other means that a real campaign would fail too.
 EXPECTED_CODES = frozenset(
@@ -15,7 +24,8 @@ EXPECTED_CODES = frozenset(
         "TREE009",  # it is marked as a rehearsal
         *("PERF001", "PERF003", "PERF005", "PERF006", "PERF010"),  # too few queries to judge by
         "AUD004",  # nor to log as many responses as the audit asks
-        *("ACC001", "ACC004"),  # the targets hold only for the whole data set
+        *("AUD001", "AUD002", "AUD003"),  # nor to meet its figures; any other failure stops it
+        *("ACC001", "ACC004", "ACC010"),  # the targets hold only for the whole data set
         *("SYS001", "SYS004"),  # fields still to declare, which the reasons list
     }
 )
@@ -27,20 +37,31 @@ def with_stand_ins(system: System, folder: Path) -> System:
     """Swap the engine, the models and the data, and keep everything else that the file says."""
 
     def swap(benchmark: BenchmarkConfig) -> BenchmarkConfig:
-        write = workload_of(system, benchmark).write_stand_in
-        model, data = write(folder / benchmark.name, system.rehearsal_samples)
-        scenarios = tuple(
-            replace(
-                s, target_qps=None if s.name == "Offline" and not s.target_qps else _SIMULATED_QPS
-            )
-            for s in benchmark.scenarios
-        )
+        own = folder / benchmark.name
+        written = workload_of(system, benchmark).write_stand_in(own, system.rehearsal_samples)
+        data = {role: Data(path) for role, path in written.items()}
+        scenarios = (replace(s, target_qps=_simulated_rate(s)) for s in benchmark.scenarios)
         return replace(
-            benchmark, model=Model(str(model)), data=data, data_checksum=None, scenarios=scenarios
+            benchmark,
+            model=Model(str(own / "model")),
+            data=data[MAIN],
+            more_data=data,
+            reference_python=None,
+            scenarios=tuple(scenarios),
         )
 
     engine = system.engine if system.engine.kind == "simulated" else EngineConfig("simulated")
-    return replace(system, engine=engine, benchmarks=tuple(map(swap, system.benchmarks)))
+    checkout = system.reference_checkout
+    return replace(
+        system,
+        engine=engine,
+        benchmarks=tuple(map(swap, system.benchmarks)),
+        reference_checkout=checkout if checkout and checkout.exists() else None,
+    )
+
+
+def _simulated_rate(scenario: ScenarioConfig) -> float | None:
+    return None if scenario.name == "Offline" and not scenario.target_qps else _SIMULATED_QPS
 
 
 def reasons(
@@ -50,17 +71,18 @@ def reasons(
         yield "No model ran. A stand-in server gave the answers, so no figure measures this system."
     if system.engine.kind == "imported":
         yield "Its runs were imported as a rehearsal's, so their length was not checked."
+    if system.rehearsal_tokens:
+        yield f"Its answers were held to {system.rehearsal_tokens} tokens."
     for inputs in benchmarks:
-        feed = inputs.feed(PERFORMANCE)
+        feed = inputs.feeds[MAIN]
         name, minutes = inputs.config.name, system.round.min_duration_ms // 60_000
         yield (
             f"The {name} runs have {len(feed.samples):,} samples and no minimum duration. The "
             f"rules ask for {inputs.config.rules.samples:,} samples and {minutes} minutes, and "
             "their latency and accuracy limits are meant for such runs of the benchmark's model."
         )
-        if not feed.is_official:
+        if feed.is_official is False or system.mode is Mode.SIMULATION:
             kind = "stand-in data" if system.mode is Mode.SIMULATION else feed.name
             yield f"It used {kind}, not MLCommons' data set."
-        if inputs.scorer.shortfall:
-            yield inputs.scorer.shortfall
+        yield from inputs.shortfalls
     yield from (gap.message for gap in gaps)

@@ -18,15 +18,20 @@ from mlperf_submit.campaign.watch import Watch
 from mlperf_submit.engines import prefix_cache
 from mlperf_submit.errors import Breakdown, Error, NotReady, RunFailed
 from mlperf_submit.harness import launch
-from mlperf_submit.harness.job import write_prompts
+from mlperf_submit.harness.bodies import write_prompts
 from mlperf_submit.progress import Progress
-from mlperf_submit.runs import PERFORMANCE, PROBE, Evidence, Run, Service
+from mlperf_submit.runs import PERFORMANCE, PROBE, Evidence, Requests, Run, Service
 
 _FULL_DISK_BYTES = 2**18
 _FIRST_PROBE = 64
 _PROBE_SHARE = 1 / 20  # of the minimum duration
 _MOST_PROBES = 6
 _MOST_RESIZES = 2
+_RATE_KEYS = (
+    "result_samples_per_second",
+    "result_completed_samples_per_sec",
+    "result_qps_without_loadgen_overhead",
+)
 
 
 class _TooShort(RunFailed):
@@ -49,7 +54,7 @@ class Runner:
         return self._with_retries(slot, title)
 
     def probe(self, slot: Slot) -> None:
-        """Measures Offline's rate, with more samples each time until that takes long enough."""
+        """Measures the system's rate, with more samples each time until that takes long enough."""
         system = self.ledger.ready.system
         seconds = 0 if system.is_rehearsal else system.round.min_duration_ms / 1000 * _PROBE_SHARE
         count = min(_FIRST_PROBE, self.ledger.run(slot.sibling(PERFORMANCE)).issues)
@@ -75,16 +80,17 @@ class Runner:
         ledger, system = self.ledger, self.ledger.ready.system
         inputs, run = ledger.ready.inputs[slot.benchmark.name], ledger.run(slot, count)
         with self._on_a_disk_with_room():
+            requests = self._requests(slot)
             service = self.servers.ready_for(slot, inputs)
             with _diagnosed(service, NotReady):
                 hits = prefix_cache.hits_while_off(service)
             record, folder = Record(causes=ledger.causes(slot)), ledger.store.new_attempt(slot)
-            watch = Watch(run, folder, slot.benchmark.rules.token_limits.get(slot.scenario.name))
-            prompts, request = self._prompts_of(slot), inputs.feed(slot.kind).request
             try:
                 with self.progress.step(title) as step:
+                    limits = slot.benchmark.rules.token_limits.get(slot.scenario.name)
+                    watch = Watch(run, folder, limits, service, system.engine.stall_seconds, step)
                     log = launch.execute(
-                        run, folder, service, system.engine, prompts, request, step, watch.line
+                        run, folder, service, system.engine, requests, watch.observe
                     )
                     with _diagnosed(service, RunFailed):
                         proof = prefix_cache.prove_unused(service, hits)
@@ -99,14 +105,16 @@ class Runner:
                 raise
             return ledger.store.commit(folder, record)
 
-    def _prompts_of(self, slot: Slot) -> Path:
+    def _requests(self, slot: Slot) -> Requests:
         store, inputs = self.ledger.store, self.ledger.ready.inputs[slot.benchmark.name]
-        feed = inputs.feed(slot.kind)
-        path = store.scratch("prompts") / f"{store.shelf}-{slot.benchmark.name}-{feed.name}.jsonl"
+        feed, workload = inputs.feed(slot), inputs.workload
+        path = store.scratch("prompts") / f"{store.shelf}-{slot.benchmark.name}-{inputs.role(slot)}"
         if path not in self._prompts:
-            write_prompts(path, (sample.prompt for sample in feed.samples))
+            with self.progress.step(f"Preparing the prompts of {feed.name}", quiet=True):
+                write_prompts(path, feed.prompts())
             self._prompts.add(path)
-        return path
+        ends = tuple(sorted(inputs.checkpoint.end_tokens))
+        return Requests(path, workload.protocol, feed.request, ends, workload.omits_first_token)
 
     @contextmanager
     def _on_a_disk_with_room(self) -> Iterator[None]:
@@ -121,7 +129,7 @@ class Runner:
 
 
 def _rate(log: DetailLog) -> float | None:
-    rate = log.get("result_samples_per_second") or log.get("result_completed_samples_per_sec")
+    rate = next(filter(None, map(log.get, _RATE_KEYS)), None)
     return float(rate) if rate else None
 
 

@@ -8,6 +8,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from mlperf_submit.audit import AUDITS, judged_against
 from mlperf_submit.campaign import imports, rehearsal
 from mlperf_submit.campaign.board import Board, Row, posted
 from mlperf_submit.campaign.conduct import Conductor
@@ -20,6 +21,7 @@ from mlperf_submit.config import BenchmarkConfig, System
 from mlperf_submit.engines import Engine, engine_kind
 from mlperf_submit.errors import BadInput, RunFailed
 from mlperf_submit.packaging.contents import BenchmarkContents, Contents, ResultContents
+from mlperf_submit.packaging.tree import write_judged
 from mlperf_submit.probe.description import Description, describe
 from mlperf_submit.progress import Progress
 
@@ -80,17 +82,39 @@ class Session:
 
     def run(self, only: Sequence[str] = (), *, retry_failed: bool = False) -> None:
         """`only` has benchmarks, scenarios and kinds of run, of which a run must have them all."""
-        checklist = self.ready.checklist
-        checklist.require_none()
+        self.ready.checklist.require_none()
+        self._complete(_chosen(self.ready.system, self._slots, only), retry_failed)
+
+    def audit(self, only: Sequence[str], folder: Path, *, retry_failed: bool) -> dict[Path, str]:
+        """Makes the tests' runs and those they are judged against. Gives each one's verdict."""
+        self.ready.checklist.require_none()
+        tests = _chosen(self.ready.system, [s for s in self._slots if s.kind in AUDITS], only)
+        others = {s.name: s for t in tests for s in map(t.sibling, judged_against(t.kind))}
+        self._complete([*others.values(), *tests], retry_failed)
+        written = {}
+        with self._conductor() as conductor:
+            for slot in tests:
+                attempt, judgement = conductor.ledger.finished(slot), conductor.judgement(slot)
+                assert attempt and judgement
+                target = folder / slot.benchmark.name / slot.scenario.name / slot.kind
+                write_judged(attempt.folder, target, slot.kind, judgement.files)
+                written[target] = judgement.note
+        self.board.outcome = "the audit tests are made"
+        return written
+
+    @property
+    def _slots(self) -> list[Slot]:
+        return imports.needed(self.ready.system, self.store)
+
+    def _complete(self, slots: Sequence[Slot], retry_failed: bool) -> None:
         with self._conductor() as conductor:
             for contradiction in self.description.contradictions:
                 self.progress.warn(contradiction)
-            slots = _chosen(self.ready.system, conductor.slots, only)
             empty = conductor.review(slots, retry_failed=retry_failed)
             conductor.announce(slots)
             if not self.ready.system.is_rehearsal:  # which is itself such a trial
-                conductor.try_out(empty, checklist)
-                checklist.require_none()
+                conductor.try_out(empty, self.ready.checklist)
+                self.ready.checklist.require_none()
             conductor.complete(empty)
 
     def contents(self) -> Contents:
@@ -117,7 +141,7 @@ class Session:
         papers, inputs = self.ready.papers[config.name], self.ready.inputs.get(config.name)
         results = []
         for scenario in config.scenarios:
-            runs, verdicts = {}, {}
+            runs, verdicts, notes = {}, {}, {}
             for slot in (slot for slot in conductor.slots if slot.scenario is scenario):
                 attempt, judgement = conductor.ledger.finished(slot), conductor.judgement(slot)
                 if not attempt:
@@ -125,8 +149,9 @@ class Session:
                     raise RunFailed(message, "Leave the servers as they are, and run it again.")
                 runs[slot.kind] = attempt.as_run()
                 verdicts[slot.kind] = judgement.files if judgement else {}
+                notes[slot.kind] = judgement.note if judgement else ""
             measurements = papers.measurements[scenario.name]
-            results.append(ResultContents(scenario.name, measurements, runs, verdicts))
+            results.append(ResultContents(scenario.name, measurements, runs, verdicts, notes))
         return BenchmarkContents(
             config=config,
             feeds=tuple(inputs.feeds.values()) if inputs else (),
@@ -139,6 +164,6 @@ class Session:
 def _chosen(system: System, slots: Sequence[Slot], only: Sequence[str]) -> list[Slot]:
     chosen = [s for s in slots if {word.lower() for word in only} <= set(s.name.lower().split())]
     if not chosen:
-        message = f"{system.id} has no run of {' '.join(only)}."
-        raise BadInput(message, f"It has: {', '.join(slot.name for slot in slots)}.")
+        message = f"{system.id} has no such run."
+        raise BadInput(message, f"It has: {', '.join(slot.name for slot in slots) or 'none'}.")
     return chosen

@@ -1,4 +1,4 @@
-"""Turns a run's counters into a line to show. All of this is outside the measured process."""
+"""Shows a run's counters, and ends a run that stalls. None of it is in the measured process."""
 
 import time
 from array import array
@@ -6,15 +6,28 @@ from pathlib import Path
 
 from mlperf_check import Figure
 from mlperf_check.rounds.types import TokenLimits
+from mlperf_submit.engines.prefix_cache import generated_tokens
+from mlperf_submit.errors import Breakdown
 from mlperf_submit.harness.job import LATENCIES, Status
-from mlperf_submit.progress import duration
-from mlperf_submit.runs import Run
+from mlperf_submit.harness.launch import RUN_AGAIN
+from mlperf_submit.progress import Step, duration
+from mlperf_submit.runs import Run, Service
 
 _SORT_EVERY_SECONDS = 5
 
 
 class Watch:
-    def __init__(self, run: Run, folder: Path, limits: TokenLimits | None) -> None:
+    def __init__(
+        self,
+        run: Run,
+        folder: Path,
+        limits: TokenLimits | None,
+        service: Service,
+        patience: float,
+        step: Step,
+    ) -> None:
+        self._service, self._patience, self._step = service, patience, step
+        self._generated: tuple[float, float] | None = None  # the servers' count, and since when
         self._run = run
         self._file = folder / LATENCIES
         self._limits = limits
@@ -23,7 +36,28 @@ class Watch:
         self._margins = ""
         self._sorted_at = 0.0
 
-    def line(self, status: Status) -> str:
+    def observe(self, status: Status) -> None:
+        self._step.detail = self._line(status)
+        self._step.outcome = f"{status.completed:,} samples, {status.tokens:,} tokens"
+        if self._has_stalled(status):
+            cause = (
+                f"The server stalled: nothing came for {status.silence:.0f} s "
+                f"(engine.stall_seconds) with {status.issued - status.completed} unanswered."
+            )
+            message = f"{self._run.name} failed. {cause}\n{self._service.diagnosis()}"
+            raise Breakdown(message, RUN_AGAIN)
+
+    def _has_stalled(self, status: Status) -> bool:
+        """A long answer that is not streamed is silent for minutes, so the servers are asked."""
+        if status.silence < self._patience / 2:
+            self._generated = None
+            return False
+        count, now = generated_tokens(self._service), time.monotonic()
+        if not self._generated or count > self._generated[0]:
+            self._generated = count, now
+        return status.silence > self._patience and now - self._generated[1] > self._patience / 2
+
+    def _line(self, status: Status) -> str:
         elapsed, total = time.monotonic() - self._started, max(self._run.issues, status.issued)
         parts = [f"{status.completed:,} of {total:,} samples"]
         if status.completed:

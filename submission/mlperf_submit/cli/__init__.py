@@ -9,6 +9,7 @@ from types import FrameType
 import click
 
 from mlperf_submit import __version__
+from mlperf_submit.cli.audit import audit
 from mlperf_submit.cli.build import build
 from mlperf_submit.cli.check import check
 from mlperf_submit.cli.describe import describe
@@ -18,6 +19,7 @@ from mlperf_submit.cli.import_ import import_
 from mlperf_submit.cli.package import package
 from mlperf_submit.cli.plan import plan
 from mlperf_submit.cli.run import run
+from mlperf_submit.cli.score import score
 from mlperf_submit.cli.status import status
 from mlperf_submit.cli.submit import submit
 from mlperf_submit.errors import BadInput, Error, NotReady, RunFailed
@@ -34,7 +36,21 @@ class _Stopped(BaseException):
 
 
 @click.group(
-    commands=[build, check, describe, doctor, explain, import_, package, plan, run, status, submit],
+    commands=[
+        audit,
+        build,
+        check,
+        describe,
+        doctor,
+        explain,
+        import_,
+        package,
+        plan,
+        run,
+        score,
+        status,
+        submit,
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__)

@@ -59,6 +59,42 @@ def default_workdir(system_file: Path) -> Path:
     return Path("work", system_file.stem)
 
 
+def scoring(command: F) -> F:
+    """For logs that are in no store. `benchmark_from` takes all these but --dtype."""
+    path = click.Path(path_type=Path)
+    for option in (
+        click.option(
+            "--reference-python", metavar="PYTHON", help="Run the reference's scorer too."
+        ),
+        click.option(
+            "--reference-checkout", type=path, help="Your checkout of mlcommons/inference."
+        ),
+        click.option("--code-tests", type=path, help="The folder with LiveCodeBench's tests."),
+        click.option("--trust-pickle", is_flag=True, help="Load --data, whatever its digest."),
+        click.option(
+            "--dtype",
+            "id_bytes",
+            type=click.Choice(["int32", "int64"]),
+            callback=lambda _, __, name: name and int(name[3:]) // 8,
+            help="The type of the responses, if it is not the benchmark's.",
+        ),
+        click.option("--model", "--tokenizer", "model", help="A hub name or a folder."),
+        click.option("--data", type=path, help="The data that the run used."),
+        click.option("--round", "round_name", metavar="ROUND", help="By default its latest."),
+    ):
+        command = option(command)
+    return command
+
+
+def benchmark_from(
+    benchmark: str, round_name: str | None, data: Path | None, trust_pickle: bool, **others: object
+) -> "System":
+    from mlperf_submit.config import system_from_options
+
+    given = data and {"path": data, "trust_pickle": trust_pickle}
+    return system_from_options(round_name, benchmark, {"data": given, **others})
+
+
 def packing(command: F) -> F:
     for option in (
         click.option(

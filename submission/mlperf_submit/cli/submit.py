@@ -75,16 +75,17 @@ def _as_json(outcome: "Outcome") -> str:
 def _as_text(outcome: "Outcome") -> str:
     done, benchmarks = outcome.package, [b for own in outcome.contents for b in own.benchmarks]
     parts = [text.figures_table(done.report), text.findings_list(done.findings)]
-    if audits := dict.fromkeys(
-        f"{result.scenario} {test}"
+    audits = (
+        f"  {b.config.name} {result.scenario} {test}: {result.notes[test]}"
         for b in benchmarks
         for result in b.results
         for test in result.audits
-    ):
-        parts.append(f"Audit tests made: {', '.join(audits)}.")
+    )
+    if lines := list(audits):
+        parts.append("\n".join(["Audit tests:", *lines]))
     if reasons := _reasons(outcome):
         items = (textwrap.fill(r, 96, initial_indent="- ", subsequent_indent="  ") for r in reasons)
         parts.append("\n".join(["This is a rehearsal, and it cannot be submitted:", *items]))
-    elif own := [feed.name for b in benchmarks for feed in b.feeds if not feed.is_official]:
+    elif own := [feed.name for b in benchmarks for feed in b.feeds if feed.is_official is False]:
         parts.append(f"warning: {', '.join(own)} is not MLCommons' data. The READMEs say so.")
     return "\n" + "\n\n".join(filter(None, [*parts, *closing(done)]))

@@ -1,9 +1,10 @@
 """The system file: reading it, validating it, and the frozen types that it becomes."""
 
 from mlperf_check.text import read_text, read_utf8
-from mlperf_submit.config.load import find_system_file, load_system
+from mlperf_submit.config.load import find_system_file, load_system, system_from_options
 from mlperf_submit.config.types import (
     BenchmarkConfig,
+    Data,
     EngineConfig,
     Fault,
     Mode,
@@ -15,6 +16,7 @@ from mlperf_submit.config.types import (
 
 __all__ = [
     "BenchmarkConfig",
+    "Data",
     "EngineConfig",
     "Fault",
     "Mode",
@@ -26,4 +28,5 @@ __all__ = [
     "load_system",
     "read_text",
     "read_utf8",
+    "system_from_options",
 ]

@@ -65,19 +65,30 @@ class Model:
 
 
 @dataclass(frozen=True)
+class Data:
+    path: Path
+    checksum: str | None = None
+    trust_pickle: bool = False
+
+
+@dataclass(frozen=True)
 class ScenarioConfig:
     name: Scenario
     target_qps: float | None  # None for auto
     vllm: VllmSettings  # the benchmark's flags, with the scenario's laid over them
+    min_duration_seconds: float = 0  # if it is to be longer than the round's
 
 
 @dataclass(frozen=True)
 class BenchmarkConfig:
-    name: str
+    name: str  # its folder's, which in the open division can be any
+    official: str
     rules: Benchmark
     model: Model
-    data: Path
-    data_checksum: str | None
+    data: Data
+    more_data: Mapping[str, Data]  # by role, where it is not in `data`'s folder
+    code_tests: Path | None
+    reference_python: str | None  # with which to run the reference's scorer too
     calibration: Path | None
     source: Path | None  # the code of another harness, whose runs were imported
     measurements: Mapping[str, str]
@@ -106,8 +117,11 @@ class System:
     engine: EngineConfig
     benchmarks: tuple[BenchmarkConfig, ...]
     rehearsal_samples: int
+    rehearsal_tokens: int | None
     reference_checkout: Path | None  # of mlcommons/inference
+    endpoints_checkout: Path | None  # of mlcommons/endpoints
     broken_rules: tuple[BadInput, ...]  # flags that the rules forbid, for `doctor` to list
+    extra_audits: tuple[str, ...] = ()  # tests that are asked for, whether needed or not
     lock: Lock | None = None  # set once the models and the data have been held to it
 
     @property

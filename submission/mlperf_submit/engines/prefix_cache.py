@@ -46,3 +46,17 @@ def _hits(api: Api) -> float:
     if settings != {"False"} or not hits:
         raise NotReady(f"{api.url}/metrics does not show that prefix caching is off.", _FIX)
     return sum(hits)
+
+
+def generated_tokens(service: Service) -> float:
+    total = 0.0
+    for url in service.urls:
+        try:
+            text = Api(url, service.api_key_env).get("/metrics", timeout=5).decode(errors="replace")
+        except NotReady:
+            continue
+        families = text_string_to_metric_families(text)
+        total += sum(
+            s.value for f in families for s in f.samples if s.name == "vllm:generation_tokens_total"
+        )
+    return total

@@ -20,10 +20,11 @@ async def _run(folder: Path) -> None:
         status = await SystemUnderTest(job, folder).run()
         code = 1 if status.failure else 0
     except Exception:  # noqa: BLE001
-        traceback.print_exc()
-    # LoadGen has no way to abort. An ordinary exit would wait for its thread for ever.
-    sys.stderr.flush()
-    os._exit(code)
+        traceback.print_exc()  # which fails too on a full disk
+        sys.stderr.flush()
+    finally:
+        # LoadGen has no way to abort. An ordinary exit would wait for its thread for ever.
+        os._exit(code)
 
 
 if __name__ == "__main__":

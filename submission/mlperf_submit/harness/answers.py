@@ -1,4 +1,4 @@
-"""Reads token ids out of vLLM's answers. Whatever is not a whole answer is a `BadAnswer`."""
+"""Reads token ids or text out of vLLM's answers. What is not whole is a `BadAnswer`."""
 
 from typing import Annotated, Any
 
@@ -15,13 +15,24 @@ class Broken(BadAnswer):
     """The server or the connection broke."""
 
 
+class _Message(msgspec.Struct):
+    content: str | None = None
+
+
 class _Choice(msgspec.Struct):
     token_ids: list[_TokenId] | None = None
     finish_reason: str | None = None
+    message: _Message | None = None
+    delta: _Message | None = None
+
+
+class _Usage(msgspec.Struct):
+    completion_tokens: int = 0
 
 
 class _Body(msgspec.Struct):
     choices: tuple[_Choice, ...] = ()
+    usage: _Usage | None = None
     error: Any = None
 
 
@@ -39,7 +50,10 @@ def error_message(body: bytes) -> str:
 class Answer:
     """Gathers one answer. Ids are counted, never text: a chunk can hold several ids and no text."""
 
-    def __init__(self, max_tokens: int) -> None:
+    def __init__(self, max_tokens: int, *, as_text: bool = False) -> None:
+        self.text = ""
+        self._as_text = as_text
+        self._counted = 0
         self.ids: list[int] = []
         self._max_tokens = max_tokens
         self._finish_reason: str | None = None
@@ -63,14 +77,19 @@ class Answer:
             code = parsed.error.get("code") if isinstance(parsed.error, dict) else None
             kind = BadAnswer if isinstance(code, int) and code < 500 else Broken
             raise kind(f"the server sent an error: {error_message(body)}")
+        if parsed.usage:
+            self._counted = parsed.usage.completion_tokens
         for choice in parsed.choices:
-            if choice.token_ids is None and not self.ids:
+            if message := choice.message or choice.delta:
+                self.text += message.content or ""
+            elif choice.token_ids is None and not self.ids:
                 raise BadAnswer("the server ignores return_token_ids, which needs a later vLLM")
             self.ids += choice.token_ids or ()
             self._finish_reason = choice.finish_reason or self._finish_reason
 
-    def finish(self) -> list[int]:
-        count, reason = len(self.ids), self._finish_reason
+    def finish(self) -> int:
+        """How many tokens it had."""
+        count, reason = self._counted if self._as_text else len(self.ids), self._finish_reason
         if reason is None:
             raise Broken(f"the answer ended after {count} tokens with no finish_reason")
         if reason not in ("stop", "length"):
@@ -79,4 +98,4 @@ class Answer:
             raise BadAnswer(f"the server cut the answer at {count} of {self._max_tokens} tokens")
         if not 0 < count <= self._max_tokens:
             raise BadAnswer(f"the answer has {count} tokens; the limit is 1 to {self._max_tokens}")
-        return self.ids
+        return count

@@ -1,10 +1,11 @@
 """The files by which the campaign and a run's process talk."""
 
-from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
+
+from mlperf_submit.responses import Protocol
 
 JOB = "job.json"
 STATUS = "status.json"
@@ -17,11 +18,13 @@ class Job(msgspec.Struct, frozen=True):
     seeds: dict[str, int]
     accuracy: bool
     audit: bool
-    prompts: str  # a file with one JSON list of token ids a line
+    prompts: str  # the file
+    protocol: Protocol
+    end_tokens: tuple[int, ...]
+    omits_first_token: bool
     request: dict[str, Any]  # every field of a request but the prompt
     urls: tuple[str, ...]
     api_key_env: str | None
-    stall_seconds: float
     max_in_flight: int
 
 
@@ -29,6 +32,7 @@ class Status(msgspec.Struct):
     issued: int = 0
     completed: int = 0
     tokens: int = 0
+    silence: float = 0  # seconds since anything came, while samples wait
     failure: str | None = None
     is_breakdown: bool = False  # whether that failure may pass
 
@@ -41,8 +45,3 @@ class Status(msgspec.Struct):
 def read_status(folder: Path) -> Status:
     path = folder / STATUS
     return msgspec.json.decode(path.read_bytes(), type=Status) if path.exists() else Status()
-
-
-def write_prompts(path: Path, prompts: Iterable[Sequence[int]]) -> None:
-    with path.open("wb") as file:
-        file.writelines(msgspec.json.encode(list(prompt)) + b"\n" for prompt in prompts)

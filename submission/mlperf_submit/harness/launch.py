@@ -4,11 +4,10 @@ import hashlib
 import math
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
@@ -20,8 +19,7 @@ from mlperf_submit.errors import Breakdown, NotReady, RunFailed
 from mlperf_submit.harness import loadgen
 from mlperf_submit.harness.job import JOB, Job, Status, read_status
 from mlperf_submit.processes import spawn
-from mlperf_submit.progress import Step
-from mlperf_submit.runs import ACCURACY, AUDIT_CONFIG, Run, Service
+from mlperf_submit.runs import ACCURACY, AUDIT_CONFIG, Requests, Run, Service
 
 COMMAND = ("python", "-m", "mlperf_submit.harness", ".")
 
@@ -55,22 +53,23 @@ def execute(
     folder: Path,
     service: Service,
     engine: EngineConfig,
-    prompts: Path,
-    request: Mapping[str, Any],
-    step: Step,
-    describe: Callable[[Status], str],
+    requests: Requests,
+    observe: Callable[[Status], None],
 ) -> DetailLog:
+    """`observe` is called twice a second, and may end the run by raising."""
     job = Job(
         loadgen_name=run.loadgen_name,
         scenario=run.scenario,
         seeds=dict(run.seeds),
         accuracy=run.kind == ACCURACY,
         audit=bool(run.audit),
-        prompts=str(prompts),
-        request={"model": service.model, **request},
+        prompts=str(requests.prompts),
+        protocol=requests.protocol,
+        end_tokens=requests.end_tokens,
+        omits_first_token=requests.omits_first_token,
+        request={"model": service.model, **requests.fields},
         urls=service.urls,
         api_key_env=service.api_key_env,
-        stall_seconds=engine.stall_seconds,
         max_in_flight=engine.max_in_flight,
     )
     (folder / JOB).write_bytes(msgspec.json.format(msgspec.json.encode(job)))
@@ -82,14 +81,14 @@ def execute(
         while not (ending := child.ending(wait=0.5)):
             if service.child and service.child.ending():
                 raise Breakdown(f"{run.name} failed. {service.diagnosis()}", RUN_AGAIN)
-            step.detail = describe(read_status(folder))
+            observe(read_status(folder))
     status = read_status(folder)
     if status.failure:
         kind = Breakdown if status.is_breakdown else RunFailed
         raise kind(f"{run.name} failed. {status.failure}\n{service.diagnosis()}", RUN_AGAIN)
     if child.process.returncode:
         raise Breakdown(f"{run.name} failed: the harness {ending}. {child.tail()}", RUN_AGAIN)
-    step.outcome = f"{status.completed:,} samples, {status.tokens:,} tokens"
+    observe(status)
     _require_whole(run, folder)
     log = read_detail(folder)
     verify(run, log)

@@ -1,7 +1,6 @@
 """The only module that touches LoadGen."""
 
 import ctypes
-import struct
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import mlperf_loadgen as lg
 
 from mlperf_check.layout import USER_CONF
+from mlperf_submit import responses
 from mlperf_submit.harness.job import Job
 from mlperf_submit.runs import AUDIT_CONFIG
 
@@ -52,14 +52,13 @@ def run_test(job: Job, folder: Path, sample_count: int, issue: Callable[[Query],
 
 
 def first_token(sample_id: int, token: int) -> None:
-    _report(lg.FirstTokenComplete, sample_id, [token])
+    _report(lg.FirstTokenComplete, sample_id, responses.pack([token], 4), 1)
 
 
-def complete(sample_id: int, tokens: Sequence[int]) -> None:
-    _report(lg.QuerySamplesComplete, sample_id, tokens)
+def complete(sample_id: int, data: bytes, tokens: int) -> None:
+    _report(lg.QuerySamplesComplete, sample_id, data, tokens)
 
 
-def _report(call: Callable[[list[Any]], None], sample_id: int, tokens: Sequence[int]) -> None:
-    data = struct.pack(f"<{len(tokens)}i", *tokens)
-    buffer = ctypes.create_string_buffer(data, len(data))  # LoadGen copies it during the call
-    call([lg.QuerySampleResponse(sample_id, ctypes.addressof(buffer), len(data), len(tokens))])
+def _report(call: Callable[[list[Any]], None], sample_id: int, data: bytes, tokens: int) -> None:
+    buffer = ctypes.create_string_buffer(data)  # LoadGen copies it during the call
+    call([lg.QuerySampleResponse(sample_id, ctypes.addressof(buffer), len(data), tokens)])

@@ -34,13 +34,8 @@ class SystemUnderTest:
         )
         while not test.done() and not status.failure:
             await asyncio.wait([test], timeout=_TICK_SECONDS)
-            silence = time.monotonic() - self._client.last_heard
-            if (waiting := status.issued - status.completed) and silence > self._job.stall_seconds:
-                self._fail(
-                    f"The server stalled: nothing came for {silence:.0f} s "
-                    f"(engine.stall_seconds) with {waiting} sample(s) unanswered.",
-                    is_breakdown=True,
-                )
+            is_waiting = status.issued > status.completed
+            status.silence = time.monotonic() - self._client.last_heard if is_waiting else 0
             status.write(self._folder)
             with (self._folder / LATENCIES).open("ab") as file:
                 self._latencies.tofile(file)
@@ -66,17 +61,17 @@ class SystemUnderTest:
             task.add_done_callback(self._on_done)
 
     async def _send(self, samples: Iterator[Any]) -> None:
-        streams = self._job.scenario != "Offline"
+        streams = self._job.scenario != "Offline" and self._job.protocol == "tokens"
         for sample in samples:
             times = [time.monotonic()]
             on_first = partial(self._on_first, sample.id, times) if streams else None
-            tokens = await self._client.complete(sample.index, on_first)
-            loadgen.complete(sample.id, tokens)
+            data, tokens = await self._client.complete(sample.index, on_first)
+            loadgen.complete(sample.id, data, tokens * (self._job.protocol != "beams"))
             if streams:
-                per_token = (time.monotonic() - times[1]) / max(1, len(tokens) - 1)
+                per_token = (time.monotonic() - times[1]) / max(1, tokens - 1)
                 self._latencies.extend((times[1] - times[0], per_token))
             self._status.completed += 1
-            self._status.tokens += len(tokens)
+            self._status.tokens += tokens
 
     def _on_first(self, sample_id: int, times: list[float], token: int) -> None:
         loadgen.first_token(sample_id, token)

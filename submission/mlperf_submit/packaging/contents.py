@@ -16,7 +16,7 @@ class Data(Protocol):
     @property
     def checksum(self) -> str: ...
     @property
-    def is_official(self) -> bool: ...
+    def is_official(self) -> bool | None: ...
     @property
     def request(self) -> Mapping[str, object]: ...
 
@@ -27,6 +27,7 @@ class ResultContents:
     measurements: Mapping[str, str]
     runs: Mapping[str, FinishedRun]  # by kind
     verdicts: Mapping[str, Mapping[str, str]]  # the files that judging each run gave, by kind
+    notes: Mapping[str, str]  # and what it found, in a few words
 
     @property
     def audits(self) -> list[str]:

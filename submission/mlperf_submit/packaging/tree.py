@@ -55,6 +55,12 @@ def assemble(contents: Contents, root: Path) -> None:
         write.text(f"{submitter.src}/{system.id}.lock", contents.image.lock.text)
     if system.round_file:
         write.copy(system.round_file.parent, submitter.src, system.round_file.name)
+    if own := {
+        b.config.name: b.config.official
+        for b in contents.benchmarks
+        if b.config.name != b.config.official
+    }:
+        write.json(submitter.model_mapping, own)
     causes = {}
     for benchmark in contents.benchmarks:
         name = benchmark.config.name
@@ -84,20 +90,27 @@ def _write_run(
         write.copy(run.folder, place.performance, *_LOGS)
         return place.performance
 
-    is_audit = kind != ACCURACY
-    top = place.audit(kind) if is_audit else place.accuracy
-    responses = place.audit_accuracy(kind) if is_audit else top
+    if kind == ACCURACY:
+        write_judged(run.folder, write.root / place.accuracy, kind, verdicts)
+        return place.accuracy
+    write_judged(run.folder, write.root / place.audit(kind), kind, verdicts)
+    return place.audit(kind)
+
+
+def write_judged(
+    source: Path, target: Path, kind: str, verdicts: Mapping[str, str], log: Path | None = None
+) -> None:
+    """The folder of an accuracy run or an audit test, as the official checker reads it."""
+    write, log = _Writer(target), log or source / layout.ACCURACY_LOG
+    logs, responses = (".", ".") if kind == ACCURACY else ("performance/run_1", "accuracy")
     for name, text in verdicts.items():
-        write.text(f"{top}/{name}", text)
+        write.text(name, text)
     # TEST06 need not have these, but they show a reviewer that its settings applied.
-    logs = (name for name in _LOGS if (run.folder / name).exists())
-    write.copy(run.folder, place.audit_performance(kind) if is_audit else top, *logs)
-    if not is_audit or kind in TRUNCATED_AUDITS:
+    write.copy(source, logs, *(name for name in _LOGS if (source / name).exists()))
+    if kind == ACCURACY or kind in TRUNCATED_AUDITS:
         scores = write.place(f"{responses}/{layout.ACCURACY_TXT}")
-        before = scores.read_bytes() if scores.exists() else b""
-        log, copy = run.folder / layout.ACCURACY_LOG, scores.with_name(layout.ACCURACY_LOG)
-        if after := copy_with_scores(log, before, copy, kind):
+        before = verdicts.get(str(scores.relative_to(target)), "").encode()
+        if after := copy_with_scores(log, before, scores.with_name(layout.ACCURACY_LOG), kind):
             scores.write_bytes(after)
     elif kind == "TEST06":
-        write.copy(run.folder, responses, layout.ACCURACY_LOG)
-    return top
+        shutil.copyfile(log, write.place(f"{responses}/{layout.ACCURACY_LOG}"))

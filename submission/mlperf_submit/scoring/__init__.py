@@ -1,35 +1,71 @@
-"""Turns an accuracy log into the text of accuracy.txt. A metric is one module and one entry."""
+"""Turns an accuracy log into the text of accuracy.txt. A metric is one function and one entry."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
 
 from mlperf_check.logs.responses import read_responses
-from mlperf_submit.errors import RunFailed
-from mlperf_submit.scoring import rouge
+from mlperf_submit import responses
+from mlperf_submit.checkpoint import Checkpoint
+from mlperf_submit.errors import BadInput
+from mlperf_submit.runs import Reference
+from mlperf_submit.scoring import categories, long_context, reasoning, rouge, word_errors
+from mlperf_submit.scoring.base import Answer, Needs, Scorer
+
+__all__ = ["SCORERS", "Marker", "Needs"]
+
+SCORERS: dict[str, Callable[[Needs], Scorer]] = {
+    "answers": rouge.for_answers,
+    "categories": categories.make_scorer,
+    "deepseek-r1": reasoning.for_deepseek,
+    "gpt-oss": reasoning.for_gpt_oss,
+    "long-context": long_context.make_scorer,
+    "summaries": rouge.for_summaries,
+    "word-errors": word_errors.make_scorer,
+}
 
 
-class Scorer(Protocol):
-    @property
-    def shortfall(self) -> str | None:
-        """How its scores differ from the official scorer's, if they do."""
+@dataclass(frozen=True)
+class Marker:
+    """A scorer with its data, and with the means to read a response."""
 
-    def report(self, predictions: Sequence[str], references: Sequence[str]) -> str: ...
+    scorer: Scorer
+    references: Sequence[Reference]
+    protocol: responses.Protocol
+    checkpoint: Checkpoint | None  # for responses that are token ids
+    id_bytes: int | None = None  # if it is not the benchmark's own
 
+    def score(self, log: Path, only: Collection[int] | None = None, *, whole: bool = False) -> str:
+        """`only` picks samples by their indices. With `whole`, every sample must be answered."""
+        answers, seen = [], set()
+        for response in read_responses(log):
+            if not 0 <= (index := response.qsl_idx) < len(self.references):
+                message = f"It answers sample {index}, and the data has {len(self.references)}."
+                raise BadInput(message, "Give the data that the run used.", log)
+            is_wanted = only is None or index in only
+            if is_wanted and (self.scorer.counts_repeats or index not in seen):
+                answers.append(self._answer(response.data, index, log))
+            seen.add(index)
+        if not answers or (whole and len(seen) < len(self.references)):
+            message = f"It answers {len(seen)} samples, not the data's {len(self.references)}."
+            raise BadInput(message, "Use the whole log of a run on this data.", log)
+        return self.scorer.report(answers)
 
-# Given exact=True, a scorer gives the official values or refuses to be made.
-SCORERS: dict[str, Callable[[bool], Scorer]] = {"rouge": rouge.make_scorer}
-
-
-def score_log(
-    log: Path, references: Sequence[str], decode: Callable[[Sequence[int]], str], scorer: Scorer
-) -> str:
-    """As in the official scripts, a sample's first response is the one that counts."""
-    predictions: dict[int, str] = {}
-    for response in read_responses(log):
-        if response.qsl_idx not in predictions:
-            predictions[response.qsl_idx] = decode(response.token_ids())
-    if predictions.keys() != set(range(len(references))):
-        message = f"It answers {len(predictions)} samples, not the data's {len(references)}."
-        raise RunFailed(message, "Delete that run's folder, and run again.", log)
-    return scorer.report([predictions[i] for i in range(len(references))], references)
+    def _answer(self, digits: str, index: int, log: Path) -> Answer:
+        width, reference = (
+            self.id_bytes or responses.ID_BYTES[self.protocol],
+            self.references[index],
+        )
+        try:
+            data = bytes.fromhex(digits)
+            if self.protocol == "chat":
+                return Answer(data.decode(), 0, reference)
+            ids = responses.unpack(data, width)
+            if self.protocol == "speech":
+                return Answer("".join(responses.ALPHABET[i] for i in ids), 0, reference)
+            assert self.checkpoint
+            text = self.checkpoint.decode(ids, special=self.scorer.keeps_special_tokens)
+        except (ValueError, IndexError, OverflowError) as error:
+            message = f"The response to sample {index} is not in this benchmark's form: {error}."
+            raise BadInput(message, "Check the benchmark, and any --dtype.", log) from None
+        return Answer(text, len(ids), reference)

@@ -3,14 +3,15 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from itertools import chain, pairwise
 from statistics import fmean
 
 from nltk.stem.porter import PorterStemmer
 
 from mlperf_submit.scoring import sentences
+from mlperf_submit.scoring.base import Answer, Needs, Scorer, results
+from mlperf_submit.scoring.parallel import map_on_all_cores
 
 Words = Sequence[str]
 
@@ -20,30 +21,43 @@ _WORD = re.compile(r"[a-z0-9]+")
 _STEMMER = PorterStemmer()
 
 
-@dataclass(frozen=True)
-class RougeScorer:
-    split: sentences.Splitter
-    shortfall: str | None
+def for_summaries(needs: Needs) -> Scorer:
+    split, shortfall = sentences.splitter(exact=needs.exact)
 
-    def report(self, predictions: Sequence[str], references: Sequence[str]) -> str:
-        predicted = [self.one_sentence_a_line(text) for text in predictions]
-        scores = list(map(f1_scores, predicted, map(self.one_sentence_a_line, references)))
-        means = {name: str(round(fmean(s[name] for s in scores) * 100, 4)) for name in METRICS}
-        lengths = {"gen_len": sum(map(len, predicted)), "gen_num": len(predicted)}
-        return f"\nResults\n\n{ {**means, **lengths} }\n"
+    def report(answers: Sequence[Answer]) -> str:
+        means, length = _means(split, answers)
+        quoted = {name: str(mean) for name, mean in means.items()}
+        return results({**quoted, "gen_len": length, "gen_num": len(answers)})
 
-    def one_sentence_a_line(self, text: str) -> str:
-        return "\n".join(self.split(text.strip()))
+    return Scorer(report, shortfall)
 
 
-def make_scorer(exact: bool) -> RougeScorer:
-    if punkt := sentences.fetch_punkt() if exact else sentences.find_punkt():
-        return RougeScorer(punkt, shortfall=None)
-    return RougeScorer(
-        sentences.split_simply,
-        "NLTK's Punkt data is not installed, so a simpler splitter found the sentences, "
-        "and rougeLsum and gen_len are approximate.",
-    )
+def for_answers(needs: Needs) -> Scorer:
+    split, shortfall = sentences.splitter(exact=needs.exact)
+
+    def report(answers: Sequence[Answer]) -> str:
+        means, length = _means(split, answers)
+        return results(means | lengths(answers, length))
+
+    return Scorer(report, shortfall)
+
+
+def lengths(answers: Sequence[Answer], characters: int) -> dict[str, float]:
+    tokens = sum(answer.tokens for answer in answers)
+    counts = {"gen_len": characters, "gen_num": len(answers), "gen_tok_len": tokens}
+    return {**counts, "tokens_per_sample": round(tokens / len(answers), 1)}
+
+
+def _means(split: sentences.Splitter, answers: Sequence[Answer]) -> tuple[dict[str, float], int]:
+    """Also gives the characters in the answers."""
+    scored = map_on_all_cores(partial(_score, split), answers, __name__)
+    means = {name: round(fmean(scores[name] for scores, _ in scored) * 100, 4) for name in METRICS}
+    return means, sum(length for _, length in scored)
+
+
+def _score(split: sentences.Splitter, answer: Answer) -> tuple[dict[str, float], int]:
+    ours, theirs = (sentences.one_a_line(split, t) for t in (answer.text, answer.reference.text))
+    return f1_scores(ours, theirs), len(ours)
 
 
 def f1_scores(prediction: str, reference: str) -> dict[str, float]:

@@ -31,6 +31,20 @@ _FIX = (
 )
 
 
+def splitter(*, exact: bool) -> tuple[Splitter, str | None]:
+    """Also says how it falls short, if it does."""
+    if punkt := fetch_punkt() if exact else find_punkt():
+        return punkt, None
+    return split_simply, (
+        "NLTK's Punkt data is not installed, so a simpler splitter found the sentences, "
+        "and rougeLsum and gen_len are approximate."
+    )
+
+
+def one_a_line(split: Splitter, text: str) -> str:
+    return "\n".join(split(text.strip()))
+
+
 def split_simply(text: str) -> list[str]:
     return re.split(r"(?<=[.!?])\s+", text)
 
@@ -40,17 +54,17 @@ def find_punkt() -> Splitter | None:
     if (ours := str(_data_dir())) not in nltk.data.path:
         nltk.data.path.append(ours)
     try:
-        splitter: Splitter = PunktTokenizer("english").tokenize
+        split: Splitter = PunktTokenizer("english").tokenize
     except (LookupError, OSError):
         return None
-    return splitter
+    return split
 
 
 def fetch_punkt() -> Splitter:
     if not find_punkt():
         _unpack(_download())
-    if splitter := find_punkt():
-        return splitter
+    if split := find_punkt():
+        return split
     raise NotReady(f"NLTK cannot load its Punkt data from {_data_dir()}.", _FIX)
 
 

@@ -1,41 +1,94 @@
 """What a benchmark's module provides."""
 
-import hashlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+
+from mlperf_submit.checkpoint import Checkpoint
+from mlperf_submit.responses import Protocol
+from mlperf_submit.runs import Reference
+
+MAIN = "performance"  # the role of the data that every run uses unless it has its own
+INTERACTIVE = "interactive"  # the role of the data of Interactive's accuracy run
+
+
+@dataclass(frozen=True)
+class Media:
+    """A prompt that is too big to keep. `load` gives it as it stands in a request's body."""
+
+    load: Callable[[], bytes]
+    size: int  # about how many bytes that is
 
 
 @dataclass(frozen=True)
 class Sample:
-    prompt: Sequence[int]
-    source_text: str  # some of the text that the prompt was made from
-    reference: str
+    reference: Reference
+    prompt: Sequence[int] | Media = ()
+    source_text: str = ""  # some of the text that the token ids were made from
+
+    @property
+    def tokens(self) -> Sequence[int]:
+        return () if isinstance(self.prompt, Media) else self.prompt
+
+    @property
+    def size(self) -> int:
+        return self.prompt.size if isinstance(self.prompt, Media) else 7 * len(self.prompt)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How a data file is to be read."""
+
+    checkpoint: Checkpoint | None = None  # None for scoring, which needs no prompts
+    retokenize: bool = False  # for a model with another tokenizer than the data's
+    may_unpickle: bool = False
+    is_stand_in: bool = False
+    round: str = ""
+    checkouts: Mapping[str, Path | None] = field(default_factory=dict)  # by their system file key
+
+
+@dataclass(frozen=True)
+class DataFile:
+    name: str  # as MLCommons names it
+    how_to_get: str
+    max_new_tokens: int
+    checksums: tuple[str, ...] = ()
+    revision: str | None = None  # of a data set on the hub, which is a folder
+
+
+@dataclass(frozen=True)
+class Script:
+    """The reference's scorer. In `arguments` stand {log}, {folder}, {data}, {model} and {out}."""
+
+    path: str  # in mlcommons/inference
+    arguments: str
+    runs_programs: bool = False
 
 
 @dataclass(frozen=True)
 class Workload:
-    data_checksum: str  # of MLCommons' file
-    download_id: str
-    max_new_tokens: int
-    sampling: Mapping[str, float]  # fields of the request
+    files: Mapping[str, DataFile]  # by role: MAIN, INTERACTIVE, or a kind of run
+    protocol: Protocol
+    sampling: Mapping[str, object]  # fields of the request
     metric: str
-    read_samples: Callable[[Path], list[Sample]]
-    write_stand_in: Callable[[Path, int], tuple[Path, Path]]  # -> model folder, data file
-
-    @property
-    def download_command(self) -> str:
-        return (
-            "bash <(curl -s https://raw.githubusercontent.com/mlcommons/r2-downloader/refs/heads/"
-            "main/mlc-r2-downloader.sh) "
-            f"https://inference.mlcommons-storage.org/metadata/{self.download_id}.uri"
-        )
+    read: Callable[[Path, Reading], list[Sample]]
+    write_stand_in: Callable[[Path, int], Mapping[str, Path]]  # and folder/model; data by role
+    script: Script
+    omits_first_token: bool = False  # from the response, when it has been reported apart
 
 
-def checksum(path: Path, like: str) -> str:
-    """The file's checksum as `algorithm:digest`, by the same algorithm as the checksum `like`."""
-    algorithm = like.partition(":")[0]
-    with path.open("rb") as file:
-        # Saying what it is for keeps MD5 available on hosts in FIPS mode.
-        digest = hashlib.file_digest(file, lambda: hashlib.new(algorithm, usedforsecurity=False))
-    return f"{algorithm}:{digest.hexdigest()}"
+GREEDY = {
+    "temperature": 0,
+    "top_p": 1,
+    "top_k": 1,
+    "seed": 42,
+    "repetition_penalty": 1,  # left out, this would come from generation_config.json
+}
+
+
+def from_mlcommons(download_id: str) -> str:
+    return (
+        "bash <(curl -s https://raw.githubusercontent.com/mlcommons/r2-downloader/refs/heads/"
+        "main/mlc-r2-downloader.sh) "
+        f"https://inference.mlcommons-storage.org/metadata/{download_id}.uri"
+    )

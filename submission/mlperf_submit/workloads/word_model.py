@@ -6,7 +6,9 @@ from pathlib import Path
 
 from tokenizers import Tokenizer
 
-_SPECIAL = ("<unknown>", "<start>", "<end>")
+START = "<start>"
+
+_SPECIAL = ("<unknown>", START, "<end>")
 
 
 def write_word_model(folder: Path, texts: Iterable[str]) -> Callable[[str], list[int]]:
@@ -34,4 +36,4 @@ def write_word_model(folder: Path, texts: Iterable[str]) -> Callable[[str], list
         if not path.exists() or path.read_text() != text:
             path.write_text(text)
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-    return lambda text: list(tokenizer.encode(f"<start> {text}").ids)
+    return lambda text: list(tokenizer.encode(f"{START} {text}").ids)

@@ -1,3 +1,3 @@
-"""A server that speaks the part of vLLM's protocol that takes token ids. It runs no model."""
+"""A server that speaks the parts of vLLM's protocol that the harness uses. It runs no model."""
 
 VERSION = "0.32.0+simulated"

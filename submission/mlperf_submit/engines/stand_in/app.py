@@ -1,6 +1,7 @@
 """The stand-in's routes, its pace, and the faults that it can be told to have."""
 
 import asyncio
+import json
 import os
 import signal
 import sys
@@ -10,9 +11,10 @@ from dataclasses import dataclass
 from aiohttp import web
 
 from mlperf_submit.config import Fault
-from mlperf_submit.engines.stand_in import VERSION, wire
+from mlperf_submit.engines.stand_in import VERSION, media, wire
 from mlperf_submit.engines.stand_in.wire import Choice, Completion, Json
 
+_STEPS_A_CLIP = 1500  # every clip is padded to the same length
 _ENGINE_DIED = "EngineCore encountered an issue. See stack trace (above) for the root cause."
 
 
@@ -25,7 +27,7 @@ class Behaviour:
     context: int = 131072
     max_num_seqs: int = 256
     stream_interval: int = 1
-    token_seconds: float = 0.002
+    token_seconds: float = 0.001
     prefix_caching: bool = False
     version: str = VERSION
     fault: Fault | None = None
@@ -52,6 +54,8 @@ class StandIn:
         app = web.Application(client_max_size=2**26)
         app.router.add_get("/{page:health|version|v1/models|metrics}", self._about)
         app.router.add_post("/v1/completions", self._completions)
+        app.router.add_post("/v1/chat/completions", self._chat)
+        app.router.add_post("/v1/audio/transcriptions", self._transcription)
         return app
 
     async def _about(self, request: web.Request) -> web.Response:
@@ -73,8 +77,7 @@ class StandIn:
 
     async def _completions(self, request: web.Request) -> web.StreamResponse:
         asked = await request.json()
-        fault = self._fault()
-        self._requests += 1
+        fault = self._next_fault()
         prompts = asked["prompt"] if isinstance(asked["prompt"][0], list) else [asked["prompt"]]
         if refusal := self._refusal(asked, prompts):
             return _error_response(refusal)
@@ -84,6 +87,8 @@ class StandIn:
                 return _error_response(refusal)
             return await _end(await _begin(request), refusal)
 
+        if asked.get("logprobs"):
+            return await self._next_tokens(request, asked["logprobs"], prompts, fault)
         generations = [self._generate(*each, asked, fault) for each in enumerate(prompts)]
         usage = sum(map(len, prompts)), sum(len(each.ids) for each in generations)
         self._counters["prompt_tokens_total"] += usage[0]
@@ -92,6 +97,45 @@ class StandIn:
         respond = self._stream if asked.get("stream") else self._whole
         async with self._seats:
             return await respond(request, asked, generations, usage, fault)
+
+    async def _next_tokens(
+        self, request: web.Request, count: int, texts: list[list[int]], fault: str | None
+    ) -> web.Response:
+        await self._work(request, len(texts), fault, steps=1)
+        tops = [media.likeliest(self._does.answer, text, count) for text in texts]
+        return web.json_response(Completion(self._does.model, self._does.version).logprobs(tops))
+
+    async def _chat(self, request: web.Request) -> web.Response:
+        words = media.classify((await request.json())["messages"]).split(" ")
+        await self._work(request, len(words), self._next_fault())
+        completion = Completion(self._does.model, self._does.version)
+        return web.json_response(completion.chat(" ".join(words), len(words)))
+
+    async def _transcription(self, request: web.Request) -> web.StreamResponse:
+        clip = (await request.post())["file"]
+        assert isinstance(clip, web.FileField)
+        words = media.hear(clip.file).split()
+        await self._work(request, len(words) + 1, self._next_fault(), steps=_STEPS_A_CLIP)
+        response = await _begin(request)
+        *chunks, last = Completion(self._does.model, self._does.version).transcription(words)
+        await response.write(b"".join(map(wire.event, chunks)))
+        return await _end(response, last)
+
+    async def _work(
+        self, request: web.Request, tokens: int, fault: str | None, steps: int | None = None
+    ) -> None:
+        async with self._seats:
+            await asyncio.sleep(self._does.token_seconds * (steps or tokens))
+        self._counters["generation_tokens_total"] += tokens
+        await _strike(request, fault)
+        if fault == "error":
+            body = json.dumps(wire.error(500, _ENGINE_DIED))
+            raise web.HTTPInternalServerError(text=body, content_type="application/json")
+
+    def _next_fault(self) -> str | None:
+        fault = self._fault()
+        self._requests += 1
+        return fault
 
     def _refusal(self, asked: Json, prompts: list[list[int]]) -> Json | None:
         does = self._does

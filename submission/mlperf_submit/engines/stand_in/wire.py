@@ -52,6 +52,26 @@ class Completion:
             ("service_tier", "kv_transfer_params", "ec_transfer_params", "metrics")
         )
 
+    def logprobs(self, tops: Sequence[Mapping[int, float]]) -> Json:
+        named = [{f"token_id:{token}": value for token, value in top.items()} for top in tops]
+        choices = [
+            {"index": index, "logprobs": {"top_logprobs": [top]}, "finish_reason": "length"}
+            for index, top in enumerate(named)
+        ]
+        return self._head() | {"choices": choices}
+
+    def chat(self, text: str, tokens: int) -> Json:
+        message = {"role": "assistant", "content": text}
+        choice = {"index": 0, "message": message, "finish_reason": "stop"}
+        return self.usage_chunk(0, tokens) | {"object": "chat.completion", "choices": [choice]}
+
+    def transcription(self, words: Sequence[str]) -> list[Json]:
+        head = self._head() | {"object": "transcription.chunk"}
+        choices: list[Json] = [{"delta": {"content": f" {word}"}} for word in words]
+        choices.append({"delta": {"content": ""}, "finish_reason": "stop", "stop_reason": None})
+        usage = {"choices": [], "usage": self.usage_chunk(0, len(choices))["usage"]}
+        return [*(head | {"choices": [choice]} for choice in choices), head | usage]
+
     def _head(self) -> Json:
         now = int(time.time())
         return {"id": self.id, "object": "text_completion", "created": now, "model": self.model}

@@ -38,12 +38,16 @@ def _cuda(shop: Workshop) -> None:
 
 def _rocm(shop: Workshop) -> None:
     shop.create(python="3.12")  # the only Python that the ROCm build is made for
-    shop.install("Installing vLLM for ROCm", f"vllm[audio]=={VERSION}", "--extra-index-url", ROCM_WHEELS)
+    shop.install(
+        "Installing vLLM for ROCm", f"vllm[audio]=={VERSION}", "--extra-index-url", ROCM_WHEELS
+    )
 
 
 def _cpu(shop: Workshop) -> None:
     shop.create()
-    shop.install("Installing vLLM for the CPU", f"vllm[audio] @ {CPU_WHEEL}", "--torch-backend", "cpu")
+    shop.install(
+        "Installing vLLM for the CPU", f"vllm[audio] @ {CPU_WHEEL}", "--torch-backend", "cpu"
+    )
 
 
 _ROUTES = {"cuda": _cuda, "rocm": _rocm, "cpu": _cpu, "source": source.build}

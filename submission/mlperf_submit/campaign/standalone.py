@@ -1,0 +1,125 @@
+"""Scores or audits logs that are in no store."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import Path
+
+from mlperf_check import layout
+from mlperf_check.logs.detail import DetailLog, parse_detail
+from mlperf_check.rounds.types import SCENARIOS, Scenario
+from mlperf_submit.audit import AUDITS, Case, Verdict, test_of
+from mlperf_submit.campaign.feeds import load_feed, role_of, workload_of
+from mlperf_submit.campaign.inputs import make_marker
+from mlperf_submit.campaign.reference import reference_scores
+from mlperf_submit.checkpoint import Checkpoint, open_checkpoint
+from mlperf_submit.config import BenchmarkConfig, System, read_utf8
+from mlperf_submit.errors import BadInput
+from mlperf_submit.packaging.truncate import is_truncated
+from mlperf_submit.runs import ACCURACY, PERFORMANCE
+
+_NOT_GIVEN = "none"
+_MAX_LOG_MIB = 512
+_PROOFS = ("accuracy_log_sampling_target", "accuracy_log_rng_seed", "performance_issue_same")
+
+
+def score(
+    system: System,
+    log: Path,
+    id_bytes: int | None,
+    kind: str = ACCURACY,
+    only: Collection[int] | None = None,
+) -> str:
+    """`system` has the one benchmark. Its data may be any, and the log may answer part of it."""
+    (config,), log = system.benchmarks, _whole(log)
+    workload = workload_of(system, config)
+    if config.data.path.name == _NOT_GIVEN:
+        raise BadInput("Scoring needs the data that the run used.", "Give --data.")
+    checkpoint = _checkpoint(config) if workload.protocol in ("tokens", "beams") else None
+    if workload.protocol in ("tokens", "beams") and not checkpoint:
+        raise BadInput("The responses are token ids.", "Give --model, for its tokenizer.")
+    role = role_of(workload, config, "Offline", kind)
+    feed = load_feed(
+        system, replace(config, more_data={role: config.data}), role, None, strict=False
+    )
+    text = replace(make_marker(system, config, feed, checkpoint), id_bytes=id_bytes).score(
+        log, only
+    )
+    if config.reference_python and only is None:
+        return reference_scores(system, config, workload, checkpoint, log, feed.path, text)
+    return text
+
+
+def audit(
+    system: System, logs: Path, result: Path | None, test: str | None, id_bytes: int | None
+) -> tuple[Case, Verdict]:
+    """`logs` has the test's run. `result` has those that TEST01 and TEST04 are judged against."""
+    (config,) = system.benchmarks
+    folder = _folder(logs, "performance/run_1")
+    log = parse_detail(
+        read_utf8(folder / layout.DETAIL_LOG, _MAX_LOG_MIB), folder / layout.DETAIL_LOG
+    )
+    if not (test := test or test_of(log, system.round, config.rules)):
+        message = "No audit.config was in force in this run."
+        raise BadInput(message, "Make it again with the test's file.", log.path)
+    settings = system.round.audit(config.rules, test)
+    if test in ("TEST07", "TEST09") and test not in config.rules.audits:
+        raise BadInput(f"{config.name} has no limits for {test}.", "Check --benchmark.")
+    folders, inside = {test: folder}, {PERFORMANCE: "performance/run_1", ACCURACY: "accuracy"}
+    for kind in AUDITS[test].against:
+        if not result:
+            message = f"{test} is judged against the scored runs."
+            raise BadInput(message, "Give --result, the folder with performance/ and accuracy/.")
+        folders[kind] = _folder(result, inside[kind], kind, here=False)
+    responses = next(
+        (p for p in (logs / "accuracy", folder) if (p / layout.ACCURACY_LOG).exists()), folder
+    )
+    for needed in (responses if test != "TEST04" else None, folders.get(ACCURACY)):
+        if needed:
+            _whole(needed)
+    checkpoint = _checkpoint(config)
+    case = Case(
+        test=test,
+        folders=folders,
+        responses=responses / layout.ACCURACY_LOG,
+        name=config.official,
+        rules=config.rules,
+        scenario=_scenario(log),
+        settings=settings,
+        end_tokens=checkpoint.end_tokens if checkpoint else config.rules.end_tokens,
+        score=lambda path, only: score(system, path, id_bytes, str(test), only),
+        id_bytes=id_bytes,
+    )
+    verdict = AUDITS[test].verify(case)
+    unproven = [
+        f"its {name} is {log.get(f'effective_{name}')}, and {test} sets {settings[name]}"
+        for name in _PROOFS
+        if name in settings and log.get(f"effective_{name}") != settings[name]
+    ]
+    # Its verdict files could record a pass that proves nothing.
+    return case, Verdict({}, tuple(unproven)) if unproven else verdict
+
+
+def _checkpoint(config: BenchmarkConfig) -> Checkpoint | None:
+    model = replace(config.model, tokenizer=config.model.tokenizer or config.model.id)
+    return None if model.id == _NOT_GIVEN else open_checkpoint(model, served_elsewhere=True)
+
+
+def _scenario(log: DetailLog) -> Scenario:
+    if name := next((name for name in SCENARIOS if name == log["effective_scenario"]), None):
+        return name
+    raise BadInput("Its scenario is unknown.", "Use the file as LoadGen wrote it.", log.path)
+
+
+def _folder(top: Path, *inside: str, here: bool = True) -> Path:
+    places = [top / name for name in inside] + [top] * here
+    if found := next((place for place in places if (place / layout.DETAIL_LOG).is_file()), None):
+        return found
+    raise BadInput(f"There is no {layout.DETAIL_LOG} here.", "Check the path.", places[-1])
+
+
+def _whole(log: Path) -> Path:
+    log = log / layout.ACCURACY_LOG if log.is_dir() else log
+    if not log.is_file() or is_truncated(log):
+        what = "truncated" if log.is_file() else "missing"
+        raise BadInput(f"This log is {what}.", "Give the whole log, as LoadGen wrote it.", log)
+    return log

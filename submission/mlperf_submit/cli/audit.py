@@ -1,0 +1,105 @@
+"""`mlperf-submit audit`"""
+
+import json
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from mlperf_submit.cli import options
+
+_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+_TESTS = ("TEST01", "TEST04", "TEST06", "TEST07", "TEST09")
+
+
+@click.command()
+@options.system
+@click.option(
+    "--test",
+    type=click.Choice(_TESTS, case_sensitive=False),
+    help="By default, those that the round asks for, or the one that --logs shows.",
+)
+@click.option("--benchmark", help="Only this benchmark. --logs needs it.")
+@click.option("--scenario", help="Only this scenario.")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Where the tests' folders go.  [default: audits/ in the workdir, or here with --logs]",
+)
+@options.campaign
+@options.retry_failed
+@click.option("--logs", type=_FOLDER, help="Run nothing, and verify this audit run.")
+@click.option("--result", type=_FOLDER, help="With --logs, the scored result's folder.")
+@options.scoring
+@options.output_format()
+def audit(
+    name: str,
+    test: str | None,
+    scenario: str | None,
+    output: Path | None,
+    rehearse: bool,
+    simulate: bool,
+    workdir: Path | None,
+    retry_failed: bool,
+    logs: Path | None,
+    result: Path | None,
+    id_bytes: int | None,
+    output_format: str,
+    **given: Any,
+) -> None:
+    """Run the audit tests of SYSTEM, or verify an audit run from any harness.
+
+    It writes the folders that MLCommons' checker reads, and exits non-zero if a test fails. The
+    options from --result on are for --logs.
+
+    \b
+    Example:
+      mlperf-submit audit demo --simulate --test TEST06
+      mlperf-submit audit --logs test06-run --benchmark llama3.1-8b -o results/Server
+    """
+    if logs:
+        if not given["benchmark"]:
+            raise click.UsageError("--logs needs --benchmark.")
+        outcomes = [_verify(logs, result, test, id_bytes, output or Path(), given)]
+    else:
+        from mlperf_submit.campaign.session import open_session
+        from mlperf_submit.progress import Progress
+
+        system, workdir = options.load(name, workdir, rehearse=rehearse, simulate=simulate)
+        system = replace(system, extra_audits=(test,) if test else ())
+        with open_session(system, workdir, Progress()) as session:
+            only = [*filter(None, (given["benchmark"], scenario, test))]
+            written = session.audit(only, output or workdir / "audits", retry_failed=retry_failed)
+        outcomes = [_outcome(folder, note == "passed", note) for folder, note in written.items()]
+    if output_format == "json":
+        click.echo(json.dumps({"tests": outcomes}, indent=2))
+    else:
+        click.echo(options.table([o["test"], o["note"], o["folder"]] for o in outcomes))
+    sys.exit(bool(logs) and not outcomes[0]["passed"])
+
+
+def _verify(
+    logs: Path,
+    result: Path | None,
+    test: str | None,
+    id_bytes: int | None,
+    output: Path,
+    given: Any,
+) -> dict[str, Any]:
+    from mlperf_submit.campaign import standalone
+    from mlperf_submit.packaging.tree import write_judged
+
+    case, verdict = standalone.audit(options.benchmark_from(**given), logs, result, test, id_bytes)
+    if case.responses.resolve().is_relative_to((folder := output / case.test).resolve()):
+        raise click.UsageError(f"{folder} holds the logs themselves. Give another -o.")
+    if verdict.files:
+        write_judged(case.folders[case.test], folder, case.test, verdict.files, case.responses)
+    failures = "; ".join(verdict.failures + verdict.misses)
+    return _outcome(folder, not failures, f"FAILED: {failures}" if failures else "passed")
+
+
+def _outcome(folder: Path, passed: bool, note: str) -> dict[str, Any]:
+    return {"test": folder.name, "passed": passed, "note": note, "folder": str(folder)}

@@ -1,0 +1,48 @@
+"""`mlperf-submit score`"""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+
+from mlperf_check import figures
+from mlperf_check.logs.scores import parse_scores
+from mlperf_check.render import machine
+from mlperf_submit.cli import options
+
+
+@click.command()
+@click.argument("log", type=click.Path(exists=True, path_type=Path))
+@click.option("--benchmark", required=True, help="Such as llama3.1-8b.")
+@options.scoring
+@click.option(
+    "-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write it here."
+)
+@options.output_format()
+def score(
+    log: Path, id_bytes: int | None, output: Path | None, output_format: str, **given: Any
+) -> None:
+    """Score an accuracy log from any harness, and print its accuracy.txt.
+
+    LOG is an untruncated mlperf_log_accuracy.json, or its folder. Standard error says how the
+    scores stand to the closed division's targets.
+
+    \b
+    Example:
+      mlperf-submit score logs --benchmark whisper --data dev-all-repack.json
+    """
+    from mlperf_submit.campaign import standalone
+
+    system = options.benchmark_from(**given)
+    text, rules = standalone.score(system, log, id_bytes), system.benchmarks[0].rules
+    measured = figures.accuracy(parse_scores(text, rules.accuracy), rules, "Offline", judged=True)
+    if output:
+        output.write_text(text, encoding="utf-8")
+    if output_format == "json":
+        found = {"text": text, "figures": list(map(machine.figure_as_json, measured))}
+        click.echo(json.dumps(found, indent=2))
+    else:
+        click.echo(text, nl=False)
+        for figure in measured:
+            click.echo(f"{'met' if figure.met else 'MISSED'}: {figure}", err=True)

@@ -1,0 +1,120 @@
+"""One entry under `benchmarks` in a system file."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mlperf_check import schemas
+from mlperf_check.document import Document, Keys
+from mlperf_check.rounds import Benchmark, Round
+from mlperf_check.rounds.types import SCENARIOS, Scenario
+from mlperf_submit.config.types import BenchmarkConfig, Data, Model, ScenarioConfig
+from mlperf_submit.config.values import declared, hub_or_folder, locate
+from mlperf_submit.config.vllm_flags import read_flags
+from mlperf_submit.errors import BadInput
+
+_FOUND_BY_A_PROBE = ("Offline", "SingleStream")
+
+
+def read_benchmark(
+    document: Document, top: dict[str, Any], name: str, round_: Round, broken: list[BadInput]
+) -> BenchmarkConfig:
+    """Flags that the rules forbid are added to `broken`."""
+    keys, data = ("benchmarks", name), top["benchmarks"][name]
+    official = data.get("benchmark", name)
+    if official not in round_.benchmarks:
+        at = (*keys, "benchmark")
+        raise document.unknown(at, official, round_.benchmarks, f"a benchmark of {round_.name}")
+    if official != name and (top["division"] == "closed" or name in round_.names()):
+        message = "Only the open division runs another model, and under a name of its own."
+        raise document.error((*keys, "benchmark"), message, "Change the division, or the name.")
+
+    def path(key: str) -> Path | None:
+        return locate(document, data[key]) if key in data else None
+
+    rules, python = round_.benchmarks[official], data.get("reference_python")
+    model = data["model"] if isinstance(data["model"], dict) else {"id": data["model"]}
+    fields = schemas.fields("measurements")
+    return BenchmarkConfig(
+        name=name,
+        official=official,
+        rules=rules,
+        model=Model(
+            id=hub_or_folder(document, model["id"]),
+            revision=model.get("revision"),
+            tokenizer=model.get("tokenizer") and hub_or_folder(document, model["tokenizer"]),
+        ),
+        data=_data(document, data["data"]),
+        more_data={role: _data(document, one) for role, one in data.get("more_data", {}).items()},
+        code_tests=path("code_tests"),
+        reference_python=str(path("reference_python")) if "/" in (python or "") else python,
+        calibration=path("calibration"),
+        source=path("source"),
+        measurements=declared(
+            document, (*keys, "measurements"), data.get("measurements", {}), fields
+        ),
+        scenarios=_Scenarios(document, top, name, rules, broken).read(),
+    )
+
+
+def _data(document: Document, written: str | dict[str, Any]) -> Data:
+    given: dict[str, Any] = written if isinstance(written, dict) else {"path": written}
+    checksum = given.get("checksum", "").lower() or None
+    return Data(locate(document, given["path"]), checksum, given.get("trust_pickle", False))
+
+
+@dataclass
+class _Scenarios:
+    document: Document
+    top: dict[str, Any]
+    name: str
+    rules: Benchmark
+    broken: list[BadInput]
+
+    def read(self) -> tuple[ScenarioConfig, ...]:
+        keys, data = ("benchmarks", self.name), self.top["benchmarks"][self.name]
+        offered, common = self._offered(), self._flags(keys, data)
+        found: dict[Scenario, ScenarioConfig] = {}
+        for written, own in data["scenarios"].items():
+            at = (*keys, "scenarios", written)
+            if not (name := next((s for s in offered if s.lower() == written.lower()), None)):
+                raise self.document.unknown(at, written, offered, "a scenario that can be run here")
+            if name in found:
+                raise self.document.error(at, f"{name} is set twice.", "Keep one.")
+            flags, least = common | self._flags(at, own), own.get("min_duration_seconds", 0)
+            found[name] = ScenarioConfig(name, self._rate(at, name, own), flags, least)
+        missing = self.rules.missing_scenarios(self.top["system"]["type"], set(found))
+        if missing and self.top["division"] == "closed":
+            message = f"The closed division also needs {' and '.join(missing)}."
+            fix = "Add it, or use the open division."
+            raise self.document.error((*keys, "scenarios"), message, fix)
+        return tuple(found[name] for name in SCENARIOS if name in found)
+
+    def _offered(self) -> list[Scenario]:
+        """The open division can take any that the benchmark has on some type of system."""
+        kind, rules = self.top["system"]["type"], self.rules
+        kinds = [kind] if self.top["division"] == "closed" else rules.scenarios
+        if offered := [name for name in SCENARIOS if any(name in rules.offered(k) for k in kinds)]:
+            return offered
+        message = f"{self.name} is not offered for a system of type {kind}."
+        raise self.document.error(
+            ("system", "type"), message, f"Use: {'; '.join(rules.scenarios)}."
+        )
+
+    def _flags(self, at: Keys, holder: dict[str, Any]) -> dict[str, Any]:
+        if holder.get("vllm") and self.top["engine"]["kind"] in ("endpoint", "imported"):
+            raise self.document.error(
+                (*at, "vllm"),
+                "Flags cannot be applied to servers that are not started here.",
+                "Remove them, and record the servers' command in engine.started_with.",
+            )
+        written = holder.get("vllm", {})
+        return read_flags(self.document, (*at, "vllm"), written, self.top["division"], self.broken)
+
+    def _rate(self, at: Keys, name: Scenario, own: dict[str, Any]) -> float | None:
+        if isinstance(rate := own.get("target_qps", "auto"), int | float):
+            return float(rate)
+        if name not in _FOUND_BY_A_PROBE and self.top["engine"]["kind"] != "imported":
+            message = f"{name} needs a target_qps."
+            raise self.document.error((*at, "target_qps"), message, "Try 80% of Offline's rate.")
+        return None

@@ -1,0 +1,64 @@
+"""gptj: news summaries by beam search. Its data has no token ids."""
+
+from array import array
+from pathlib import Path
+
+import msgspec
+
+from mlperf_submit.runs import Reference
+from mlperf_submit.workloads import literals, stand_ins
+from mlperf_submit.workloads.base import MAIN, DataFile, Reading, Sample, Script, Workload
+from mlperf_submit.workloads.tables import read_rows
+from mlperf_submit.workloads.word_model import START, write_word_model
+
+_TEMPLATE_DIGEST = "28811e9850d9511bab334d167a03a8a37614535fdb28d645492efac8e9951c0f"
+_LONGEST_PROMPT = 1919  # it is cut on the right, so a long article loses the template's end
+
+
+class _Row(msgspec.Struct):
+    instruction: str
+    input: str
+    output: str
+
+
+def _read(path: Path, reading: Reading) -> list[Sample]:
+    rows = list(read_rows(path, _Row, reading))
+    if not (checkpoint := reading.checkpoint):
+        return [Sample(Reference(row.output)) for row in rows]
+    template = f"{START} {{input}} {START}" if reading.is_stand_in else _template(reading)
+    texts = (template.format(instruction=row.instruction, input=row.input) for row in rows)
+    return [
+        Sample(Reference(row.output), array("i", checkpoint.encode(text)[:_LONGEST_PROMPT]))
+        for row, text in zip(rows, texts, strict=True)
+    ]
+
+
+def _template(reading: Reading) -> str:
+    source = literals.parse(reading, "reference_checkout", "language/gpt-j/dataset.py")
+    return literals.find(*source, _TEMPLATE_DIGEST)[0]
+
+
+def _write_stand_in(folder: Path, count: int) -> dict[str, Path]:
+    rows = [row | {"instruction": ""} for row in stand_ins.articles()]
+    write_word_model(folder / "model", (row["input"] for row in rows))
+    return {MAIN: stand_ins.write_rows(folder / "articles.json", rows, count)}
+
+
+GPT_J = Workload(
+    files={
+        MAIN: DataFile(
+            "cnn_eval.json",
+            "python language/gpt-j/download_cnndm.py, in a checkout of mlcommons/inference",
+            max_new_tokens=128,
+        )
+    },
+    protocol="beams",
+    sampling={"min_tokens": 30, "beams": 4},
+    metric="summaries",
+    read=_read,
+    write_stand_in=_write_stand_in,
+    script=Script(
+        "language/gpt-j/evaluation.py",
+        "--mlperf-accuracy-file {log} --dataset-file {data} --dtype int64",
+    ),
+)

@@ -1,0 +1,151 @@
+"""qwen3-vl-235b-a22b: a product's category, from its photo and its description."""
+
+import base64
+import io
+import threading
+from collections.abc import Callable, Iterator
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from mlperf_submit.errors import BadInput
+from mlperf_submit.runs import Reference
+from mlperf_submit.workloads import stand_ins
+from mlperf_submit.workloads.base import (
+    INTERACTIVE,
+    MAIN,
+    DataFile,
+    Media,
+    Reading,
+    Sample,
+    Script,
+    Workload,
+)
+from mlperf_submit.workloads.provenance import shards
+from mlperf_submit.workloads.qwen_prompt import Prompt, read_prompt
+from mlperf_submit.workloads.tables import read_rows
+from mlperf_submit.workloads.word_model import write_word_model
+
+_IMAGE = "product_image"
+_ONE_READER = threading.Lock()
+
+
+class _Row(msgspec.Struct):
+    product_title: str | None
+    product_description: str | None
+    potential_product_categories: list[str]
+    ground_truth_category: str
+
+
+class _RowWithPath(_Row):
+    product_image: str
+
+
+def _read(path: Path, reading: Reading) -> list[Sample]:
+    """The photos stay in their files until each one's request is written."""
+    prompt, samples = read_prompt(reading) if reading.checkpoint else None, []
+    for shard in shards(path):
+        for row, photo, size in _products(shard, reading):
+            media = Media(partial(_messages, prompt, row, photo), size) if prompt else ()
+            samples.append(Sample(Reference(row.ground_truth_category), media))
+    if not samples:
+        raise BadInput("It holds no Parquet file.", "Name the folder of the download.", path)
+    return samples
+
+
+def _products(shard: Path, reading: Reading) -> Iterator[tuple[_Row, Callable[[], bytes], int]]:
+    if shard.suffix != ".parquet":
+        for listed in read_rows(shard, _RowWithPath, reading):
+            if not (photo := shard.parent / listed.product_image).is_file():
+                raise BadInput("This photo is not there.", f"Check {shard.name}.", photo)
+            yield listed, photo.read_bytes, photo.stat().st_size * 4 // 3
+        return
+    import pyarrow.parquet
+
+    rows = list(read_rows(shard, _Row, reading))
+    layout = pyarrow.parquet.read_metadata(shard)
+    groups = range(layout.num_row_groups)
+    places = ((group, n) for group in groups for n in range(layout.row_group(group).num_rows))
+    for row, place in zip(rows, places, strict=True):
+        yield row, partial(_embedded, shard, *place), shard.stat().st_size * 4 // 3 // len(rows)
+
+
+def _embedded(shard: Path, group: int, index: int) -> bytes:
+    with _ONE_READER:
+        photo = _photos(shard, group)[index].as_py()
+    return bytes(photo["bytes"] if isinstance(photo, dict) else photo)
+
+
+@lru_cache(maxsize=2)
+def _photos(shard: Path, group: int) -> Any:
+    import pyarrow.parquet
+
+    return pyarrow.parquet.ParquetFile(shard).read_row_group(group, [_IMAGE])[_IMAGE]
+
+
+def _messages(prompt: Prompt, row: _Row, photo: Callable[[], bytes]) -> bytes:
+    from PIL import Image, ImageOps
+
+    # As both references do, it is decoded, turned upright and saved again, at its own size.
+    try:
+        with Image.open(io.BytesIO(photo())) as image:
+            kind = image.format or "JPEG"
+            ImageOps.exif_transpose(image, in_place=True)
+            image.save(saved := io.BytesIO(), kind)
+    except OSError as error:
+        message = f"The photo of {row.product_title!r} cannot be read: {error}."
+        raise BadInput(message, "Download the data again.") from None
+    url = f"data:image/{kind};base64,{base64.b64encode(saved.getvalue()).decode()}"
+    text = prompt.user(row.product_title, row.product_description, row.potential_product_categories)
+    parts = [{"type": "text", "text": text}, {"type": "image_url", "image_url": {"url": url}}]
+    return msgspec.json.encode(
+        [{"role": "system", "content": prompt.system}, {"role": "user", "content": parts}]
+    )
+
+
+def _write_stand_in(folder: Path, count: int) -> dict[str, Path]:
+    """The stand-in server picks the first category, which is right for three in four."""
+    from PIL import Image
+
+    paths = ["Home > Kitchen > Mugs", "Home > Kitchen > Jars", "Sport > Cycling > Bells"]
+    write_word_model(folder / "model", paths)
+    Image.new("RGB", (8, 8), "teal").save(folder / "photo.png")
+    rows = [
+        {
+            "product_title": f"Product {number}",
+            "product_description": "A model-written product.",
+            "product_image": "photo.png",
+            "potential_product_categories": paths,
+            "ground_truth_category": paths[number == 3],
+        }
+        for number in range(4)
+    ]
+    return dict.fromkeys(
+        (MAIN, INTERACTIVE), stand_ins.write_rows(folder / "products.json", rows, count)
+    )
+
+
+def _on_the_hub(name: str, revision: str) -> DataFile:
+    command = f"hf download {name} --repo-type dataset --revision {revision} --local-dir FOLDER"
+    return DataFile(name, command, max_new_tokens=150, revision=revision)
+
+
+QWEN3_VL = Workload(
+    files={
+        MAIN: _on_the_hub("Shopify/product-catalogue", "d5c517c509f5aca99053897ef1de797d6d7e5aa5"),
+        INTERACTIVE: _on_the_hub(
+            "nvidia/Shopify-product-catalogue-8k", "2bc8c6c4b6ebd27b880b0cba519cb45d09867045"
+        ),
+    },
+    protocol="chat",
+    sampling={},  # as in both references, so the checkpoint's own settings apply
+    metric="categories",
+    read=_read,
+    write_stand_in=_write_stand_in,
+    script=Script(
+        "multimodal/qwen3-vl",
+        "-c 'from mlperf_inf_mm_q3vl.cli import app; app()' evaluate --filename {log}",
+    ),
+)

@@ -1,0 +1,33 @@
+# Eight NVIDIA B200 with an engine on each, and the vLLM settings and the Server rate of Red Hat's
+# v6.0 result. That ran under Dynamo with a shortest-job-first scheduler, which this does not have.
+format: 1
+round: v6.0
+submitter: Acme
+division: closed
+reference_checkout: ../inference  # mlcommons/inference, which has the prompt
+
+system:
+  id: 8xB200-vLLM
+  type: datacenter
+  status: available
+  declared:  # what cannot be detected; a full campaign does not start while one is blank
+    cooling:
+    host_networking_topology:
+
+engine:
+  kind: container
+  gpus: [0, 1, 2, 3, 4, 5, 6, 7]
+
+benchmarks:
+  qwen3-vl-235b-a22b:
+    model: ./models/qwen3-vl-nvfp4  # your own NVFP4 checkpoint of Qwen/Qwen3-VL-235B-A22B-Instruct
+    data: data/product-catalogue
+    calibration: docs/nvfp4.md
+    vllm:
+      data-parallel-size: 8
+      max-model-len: 32768
+      max-num-seqs: 1024
+      max-num-batched-tokens: 4864
+    scenarios:
+      Offline: {target_qps: auto}
+      Server: {target_qps: 67.86}
