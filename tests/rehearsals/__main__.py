@@ -74,8 +74,14 @@ def reasoning(folder):
         truth = {"dataset": subset, "ground_truth": row["ground_truth"]}
         return {"text_input": text, "input_tokens": encode(text), **truth}
 
-    sums = [asked(r, "aime25", "End with Answer: and a number.", "") for r in rows("math_integer.jsonl", 4)]
-    choices = [asked(r, "gpqa_diamond", "Give the letter.", "Answer:") for r in rows("multiple_choice.jsonl", 8)]
+    sums = [
+        asked(r, "aime25", "End with Answer: and a number.", "")
+        for r in rows("math_integer.jsonl", 4)
+    ]
+    choices = [
+        asked(r, "gpqa_diamond", "Give the letter.", "Answer:")
+        for r in rows("multiple_choice.jsonl", 8)
+    ]
     parquet(folder / "data/perf/perf_eval_ref.parquet", sums * 2)
     parquet(folder / "data/acc/acc_eval_ref.parquet", sums + choices[:4])
     parquet(folder / "data/acc/acc_eval_compliance_gpqa.parquet", choices)
@@ -87,7 +93,11 @@ def reasoning(folder):
 
 def beams(folder):
     articles = [
-        {"instruction": "Summarize the following news article:", "input": row["article"][:200], "output": row["highlights"]}
+        {
+            "instruction": "Summarize the following news article:",
+            "input": row["article"][:200],
+            "output": row["highlights"],
+        }
         for row in rows("cnn_dailymail.jsonl", 2)
     ]
     (folder / "cnn_eval.json").write_text(json.dumps(articles))
@@ -100,14 +110,23 @@ def compare_with_transformers(store):
     prompts = Prompts(store / "prompts/runs-gptj-99-performance")
     given = json.dumps([json.loads(prompts[index]) for index in range(len(prompts))])
     python = vllm_env.find(None).executable.with_name("python")
-    theirs = json.loads(subprocess.check_output([python, "-c", TRANSFORMERS_BEAMS], input=given, text=True))
-    for response in read_responses(store / "runs/gptj-99/Offline/accuracy/1/mlperf_log_accuracy.json"):
+    theirs = json.loads(
+        subprocess.check_output([python, "-c", TRANSFORMERS_BEAMS], input=given, text=True)
+    )
+    for response in read_responses(
+        store / "runs/gptj-99/Offline/accuracy/1/mlperf_log_accuracy.json"
+    ):
         if list(responses.unpack(bytes.fromhex(response.data), 8)) != theirs[response.qsl_idx]:
             sys.exit(f"The beams of sample {response.qsl_idx} differ from Transformers'.")
     print(f"All {len(theirs)} answers equal those of Transformers' beam search.")
 
 
-REHEARSALS = {"whisper": speech, "qwen3-vl-235b-a22b": vision, "gpt-oss-120b": reasoning, "gptj-99": beams}
+REHEARSALS = {
+    "whisper": speech,
+    "qwen3-vl-235b-a22b": vision,
+    "gpt-oss-120b": reasoning,
+    "gptj-99": beams,
+}
 
 
 def rehearse(name, checkout):
@@ -115,7 +134,9 @@ def rehearse(name, checkout):
     folder.mkdir(parents=True)
     top, benchmark = REHEARSALS[name](folder)
     system = {
-        **{"round": "v6.1", "submitter": "Test", "division": "closed"},
+        "round": "v6.1",
+        "submitter": "Test",
+        "division": "closed",
         "reference_checkout": str(checkout),
         "rehearsal": {"always": True},
         "system": {"id": "cpu", "type": "datacenter", "status": "rdi"},

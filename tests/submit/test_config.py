@@ -195,7 +195,7 @@ def test_names_and_paths_are_found_in_the_project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "systems").mkdir()
     (tmp_path / "systems/mine.yml").write_text(CLEAN)
-    assert load_system(find_system_file("mine")).benchmarks[0].data == tmp_path / "data.json"
+    assert load_system(find_system_file("mine")).benchmarks[0].data.path == tmp_path / "data.json"
     assert find_system_file("demo") == bundled("systems") / "demo.yaml"
     with pytest.raises(BadInput) as caught:
         find_system_file("mien")

@@ -120,7 +120,7 @@ def _user_settings(system: System, slot: Slot, samples: int, rate: float) -> dic
         user["performance_sample_count_override"] = samples
         user["accuracy_sample_count_override"] = samples
     if system.is_rehearsal:
-        least = _FEWEST_FOR_A_STREAM if is_stream and not rules.counts_tokens else 0
+        least = _FEWEST_FOR_A_STREAM if is_stream else 0
         return user | {"min_duration": 0, "min_query_count": max(samples, least)}
     longest = max(system.round.min_duration_ms, round(slot.scenario.min_duration_seconds * 1000))
     is_usual = longest == system.round.min_duration_ms and not system.round_file

@@ -102,6 +102,7 @@ def _passes(code: str, name: str | None, tests: list[list[str]], seconds: int) -
 if __name__ == "__main__":
     sys.setrecursionlimit(50_000)
     sys.set_int_max_str_digits(50_000)
+    vars(builtins)["quit"] = None
     leave = os._exit
     with suppress(BaseException):
         leave(RIGHT if _passes(**json.load(sys.stdin)) else 1)
