@@ -173,6 +173,18 @@ class TestPrograms:
         start = f"[{one} for _ in range({sandbox.PROCESSES + 9})]"
         assert self.fails_with(start, "BlockingIOError")
 
+    @pytest.mark.parametrize(
+        ("code", "passed"),
+        [
+            ("from sys import stdin\nprint(stdin.readline() + '!')", True),
+            ("import sys\nprint(sys.stdin.readline() + '!')", False),
+            ("import sys\nfor line in sys.stdin: print('1!')", False),
+            ("x = '1!'\ndef f():\n    global x\n    print(x)\nf()", False),
+        ],
+    )
+    def test_quirks_that_the_official_runner_was_seen_to_have(self, code, passed):
+        assert programs.passes(code, None, [("1\n", "1!")]) == passed
+
     def test_leaving_early_is_no_pass(self):
         assert not programs.passes("import os\nos._exit(0)", None, [("", "1")])
 

@@ -1,7 +1,7 @@
 """In the sandbox: whether a program passes its tests, under LiveCodeBench's conditions.
 
 Those are odd, and they decide verdicts. A program that reads its input is made the body of a
-function. Its standard input is an imitation, whose lines have no ends and which cannot be iterated.
+function. Its standard input is an imitation, which cannot be iterated.
 """
 
 import ast
@@ -30,13 +30,10 @@ _PRELUDE = "".join(
 
 class _Input:
     def __init__(self, text: str) -> None:
-        lines, data = text.split("\n"), text.encode()
-        remaining = iter(lines)
+        first = text.encode().partition(b"\n")[0] + b"\n"
         self.read = lambda *_: text
-        self.readline = lambda *_: next(remaining)
-        self.readlines = lambda *_: list(lines)
-        first = data.partition(b"\n")[0] + b"\n"
-        self.buffer = SimpleNamespace(read=lambda *_: data, readline=lambda *_: first)
+        self.readlines = lambda *_: text.split("\n")
+        self.buffer = SimpleNamespace(read=lambda *_: text.encode(), readline=lambda *_: first)
         self._rest = io.StringIO(text)
 
     def __getattr__(self, name: str) -> Any:
@@ -69,7 +66,10 @@ def _as_function(code: str) -> Callable[[], object]:
 
 
 def _prints(program: Callable[[], object], given: str, wanted: str) -> bool:
-    sys.stdin = _Input(given)
+    sys.stdin, lines = _Input(given), iter(given.split("\n"))
+    # The real one, which `from sys import stdin` has taken by now, gives lines without their ends.
+    imitated = {"read": sys.stdin.read, "readlines": sys.stdin.readlines}
+    vars(sys.__stdin__).update(imitated, readline=lambda *_: next(lines))
     builtins.open = lambda *_, **__: io.StringIO(given)  # type: ignore[assignment]
     with redirect_stdout(_Output()) as output, suppress(SystemExit):
         program()
