@@ -17,6 +17,7 @@ system:
 engine:
   kind: container
   gpus: [0, 1, 2, 3, 4, 5, 6, 7]
+  replicas: 8
 
 benchmarks:
   qwen3-vl-235b-a22b:
@@ -24,7 +25,6 @@ benchmarks:
     data: data/product-catalogue
     calibration: docs/nvfp4.md
     vllm:
-      data-parallel-size: 8
       max-model-len: 32768
       max-num-seqs: 1024
       max-num-batched-tokens: 4864

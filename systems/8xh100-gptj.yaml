@@ -17,12 +17,13 @@ system:
 engine:
   kind: container
   gpus: [0, 1, 2, 3, 4, 5, 6, 7]
+  replicas: 8
 
 benchmarks:
   gptj-99:
     model: ./models/gpt-j  # MLCommons' fine-tuned checkpoint, not the hub's base model
     data: data/gpt-j/cnn_eval.json
-    vllm: {data-parallel-size: 8, max-model-len: 2048, dtype: float16}
+    vllm: {max-model-len: 2048, dtype: float16}
     scenarios:
       Offline: {target_qps: auto}
       Server: {target_qps: 1}

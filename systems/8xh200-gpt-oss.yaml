@@ -15,6 +15,7 @@ system:
 engine:
   kind: container
   gpus: [0, 1, 2, 3, 4, 5, 6, 7]
+  replicas: 8
 
 benchmarks:
   gpt-oss-120b:
@@ -23,7 +24,6 @@ benchmarks:
     code_tests: data/livecodebench
     calibration: docs/mxfp4.md
     vllm:
-      data-parallel-size: 8
       gpu-memory-utilization: 0.95
       async-scheduling: true
       max-cudagraph-capture-size: 2048

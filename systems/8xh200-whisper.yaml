@@ -15,13 +15,13 @@ system:
 engine:
   kind: container
   gpus: [0, 1, 2, 3, 4, 5, 6, 7]
+  replicas: 8
 
 benchmarks:
   whisper:
     model: {id: openai/whisper-large-v3, revision: 06f233fe06e710322aca913c1bc4249a0d71fce1}
     data: data/whisper/dev-all-repack.json
     vllm:
-      data-parallel-size: 8
       dtype: bfloat16
       max-model-len: 448
       max-num-seqs: 256

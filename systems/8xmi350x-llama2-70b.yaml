@@ -17,13 +17,14 @@ system:
 engine:
   kind: container
   gpus: [0, 1, 2, 3, 4, 5, 6, 7]
+  replicas: 8
 
 benchmarks:
   llama2-70b-99.9:
     model: ./models/llama2-70b-fp4  # your own FP4 checkpoint of meta-llama/Llama-2-70b-chat-hf
     data: data/open_orca_gpt4_tokenized_llama.sampled_24576.pkl.gz
     calibration: docs/fp4.md
-    vllm: {data-parallel-size: 8, max-model-len: 2048}
+    vllm: {max-model-len: 2048}
     scenarios:
       Offline: {target_qps: 370, min_duration_seconds: 3600}
       Server: {target_qps: 281}

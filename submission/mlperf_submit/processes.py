@@ -53,6 +53,21 @@ class Child(Supervised):
         return f"exited with status {status}"
 
 
+class Group(Supervised):
+    """It has ended when one of its members has, and then its log is that one's."""
+
+    def __init__(self, members: Sequence[Supervised]) -> None:
+        self._members = members
+        self.log = members[0].log
+
+    def ending(self, wait: float = 0) -> str | None:
+        for member in self._members:
+            if ending := member.ending(wait / len(self._members)):
+                self.log = member.log
+                return ending
+        return None
+
+
 def tail(log: Path) -> str:
     """The end of a log, laid out to follow an error message."""
     lines = "".join(f"\n  | {line}" for line in _last_lines(log, 20))

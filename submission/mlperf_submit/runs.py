@@ -33,6 +33,7 @@ class Run:
     settings: Mapping[str, float]
     audit: Mapping[str, float]
     expected: Mapping[str, object]  # what the detail log must show afterwards, by key
+    rate: float  # the samples a second that are expected
     issues: int  # about how many samples LoadGen will issue
 
     @property
@@ -61,6 +62,7 @@ class Requests:
     fields: Mapping[str, object]
     end_tokens: tuple[int, ...]
     omits_first_token: bool
+    usual_tokens: float  # in an answer
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,8 @@ class Evidence:
     server_command: str
     harness_command: str
     prefix_cache: str
+    tokens: str = ""
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -90,6 +94,20 @@ class Devices:
     vendor: Vendor | None = None
     ids: tuple[str, ...] = ()
     handles: tuple[str, ...] = ()  # for a container: UUIDs, or render nodes
+    numa_nodes: tuple[int | None, ...] = ()  # the one that each is attached to
+
+    def share(self, part: int, parts: int) -> "Devices":
+        own = slice(len(self.ids) * part // parts, len(self.ids) * (part + 1) // parts)
+        return Devices(self.vendor, self.ids[own], self.handles[own], self.numa_nodes[own])
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where one replica runs."""
+
+    devices: Devices = Devices()
+    cpus: str | None = None  # such as 0-55,112-167
+    numa_nodes: str | None = None
 
 
 @dataclass(frozen=True)
@@ -128,6 +146,7 @@ class Service:
     command: str
     api_key_env: str | None = None
     child: Supervised | None = None  # None when we did not start them
+    sockets: tuple[str, ...] = ()  # of in-process engines, which take no requests by HTTP
 
     def diagnosis(self) -> str:
         """What the server's side can add to a failure."""

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mlperf_submit.harness.answers import Answer, BadAnswer
+from mlperf_submit.harness.answers import Answer, BadAnswer, read_whole
 from tests.support.captures import documents, read_capture
 
 PARIS = [504, 3575, 282, 4649, 314, 7042, 30, 2]
@@ -18,15 +18,15 @@ def read_stream(pieces, max_tokens=24):
     return answer.ids
 
 
-def read_whole(body, max_tokens):
+def read_body(body, max_tokens):
     answer = Answer(max_tokens)
-    answer.add_body(body.encode())
+    read_whole(body.encode(), [answer])
     assert answer.finish() == len(answer.ids)
     return answer.ids
 
 
 def test_real_answers_keep_their_end_token():
-    assert read_whole(read_capture("completions-token-ids").body, 24) == PARIS
+    assert read_body(read_capture("completions-token-ids").body, 24) == PARIS
     body = read_capture("completions-stream").body.encode()
     for cut in range(len(body)):
         assert read_stream([body[:cut], body[cut:]]) == PARIS
@@ -35,7 +35,7 @@ def test_real_answers_keep_their_end_token():
 def test_real_answers_in_text():
     speech, chat = Answer(200, as_text=True), Answer(150, as_text=True)
     speech.add_stream_bytes(read_capture("transcription-stream").body.encode())
-    chat.add_body(read_capture("chat-image-json-schema").body.encode())
+    read_whole(read_capture("chat-image-json-schema").body.encode(), [chat])
     assert (speech.finish(), speech.text[:16]) == (14, " The quick brown")
     assert (chat.finish(), json.loads(chat.text)) == (11, {"colour": "red"})
 
@@ -88,4 +88,4 @@ def test_real_broken_streams_fail(name, words):
 )
 def test_an_answer_that_is_not_whole_fails(choice, words):
     with pytest.raises(BadAnswer, match=words):
-        read_whole(json.dumps({"choices": [choice]}), 3)
+        read_body(json.dumps({"choices": [choice]}), 3)

@@ -1,11 +1,16 @@
+import asyncio
+import ssl
+import subprocess
 from contextlib import ExitStack
 from dataclasses import replace
 
 import pytest
 from aiohttp import web
 
+from mlperf_check.logs.responses import read_responses
 from mlperf_submit.engines.stand_in.__main__ import echoing
 from mlperf_submit.engines.stand_in.app import StandIn
+from mlperf_submit.workloads import WORKLOADS
 from tests.support.servers import free_port, serving
 
 KEY = "a-key-for-this-test"
@@ -19,7 +24,7 @@ class Servers:
         self.requests, self.open, self.most_open, self.refuse = {}, 0, 0, False
         project.engine.update(kind="endpoint", urls=[], api_key_env="TEST_KEY")
 
-    def add(self, **changes):
+    def add(self, tls=None, delay=0, **changes):
         seen = []
 
         @web.middleware
@@ -34,18 +39,19 @@ class Servers:
             self.open += 1
             self.most_open = max(self.most_open, self.open)
             try:
+                await asyncio.sleep(delay)
                 return await handler(request)
             finally:
                 self.open -= 1
 
         app = StandIn(replace(echoing(self.project.model), **changes)).application()
         app.middlewares.append(guard)
-        url = self.stack.enter_context(serving(app))
+        url = self.stack.enter_context(serving(app, tls))
         self.requests[url] = seen
         self.project.engine["urls"].append(f"{url}/v1/")
 
-    def submit(self, key=KEY):
-        return self.project.submit(env={"TEST_KEY": key})
+    def submit(self, key=KEY, **env):
+        return self.project.submit(env={"TEST_KEY": key, **env})
 
 
 @pytest.fixture
@@ -97,6 +103,53 @@ def test_offline_keeps_a_bounded_number_of_requests_open(project, servers):
     servers.add()
     assert servers.submit().returncode == 0
     assert servers.most_open == 2
+
+
+def test_tls_needs_a_certificate_that_is_trusted(project, servers):
+    key, certificate = project.root / "key.pem", project.root / "certificate.pem"
+    request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=t -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run(
+        ["openssl", *request.split(), "-keyout", key, "-out", certificate],
+        check=True,
+        capture_output=True,
+    )
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    tls.load_cert_chain(certificate, key)
+    project.only("Server")
+    servers.add(tls)
+    refused = servers.submit()
+    assert (refused.returncode, "certificate verify failed" in refused.stderr) == (3, True)
+    assert servers.submit(SSL_CERT_FILE=str(certificate)).returncode == 0
+    assert [len(requests) for requests in servers.requests.values()] == [8]
+
+
+def test_the_slower_of_two_servers_gets_less_of_the_work(project, servers):
+    project.only("Offline")
+    project.file["rehearsal"]["samples"] = 40
+    WORKLOADS["llama3.1-8b"].write_stand_in(project.root / "inputs", 40)
+    project.engine["max_in_flight"] = 1
+    servers.add(delay=1)
+    servers.add()
+    assert servers.submit().returncode == 0
+    slow, fast = map(len, servers.requests.values())
+    assert (slow + fast, 0 < slow < fast) == (80, True)
+
+
+def test_batches_go_longest_first_and_each_answer_finds_its_sample(project, servers):
+    project.only("Offline")
+    project.engine["max_in_flight"] = 1
+    servers.add()
+    logs = []
+    for attempt, settings in enumerate([{}, {"batch_size": 2, "sort_by_length": True}], 1):
+        project.benchmark["harness"] = settings
+        assert servers.submit().returncode == 0
+        log = project.run_folder("Offline", "accuracy", attempt) / "mlperf_log_accuracy.json"
+        logs.append({r.qsl_idx: list(r.token_ids()) for r in read_responses(log)})
+    assert logs[0] == logs[1]
+    (requests,) = servers.requests.values()
+    batches = [request["prompt"] for request in requests[8:10]]
+    lengths = [len(prompt) for batch in batches for prompt in batch]
+    assert (len(lengths), lengths) == (4, sorted(lengths, reverse=True))
 
 
 def test_the_client_machine_is_not_described_as_the_server(project, servers):

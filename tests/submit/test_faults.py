@@ -42,6 +42,7 @@ def test_one_bad_request_fails_the_run(project, scenario, fault, words):
         ("no-start", 3, "exited with status 1 before it was ready"),
         ("prefix-cache", 3, "has prefix caching on"),
         ("cache-hits", 4, "prefix_cache_hits_total"),
+        ("overcount", 4, "and its servers made only"),
         ("double-eos", 4, "TEST06 failed: the response to sample"),
     ],
 )
@@ -69,7 +70,7 @@ def test_a_signal_in_the_middle_of_a_run_leaves_nothing_running(project, number)
         signal.signal(other, handler)
     with process:
         wait_for(lambda: log.exists() and "stall" in log.read_text())
-        assert len(project.processes()) == 5  # the command, and two children with their watchdogs
+        assert len(project.processes()) == 6  # the command, a worker, and two with watchdogs
         process.send_signal(number)
         _, errors = process.communicate()
     if number == signal.SIGKILL:
@@ -78,6 +79,20 @@ def test_a_signal_in_the_middle_of_a_run_leaves_nothing_running(project, number)
         assert (process.returncode, project.processes()) == (128 + number, [])
         assert errors.endswith(f"Stopped by {number.name}.\n")
     assert (project.run_folder("Server", "performance") / "run.json").exists()
+
+
+def test_a_dead_worker_fails_the_run(project):
+    project.only("Server")
+    project.engine["fault"] = {"kind": "stall", "after": 5}
+    log = project.store / "servers/1.log"
+    with project.start("submit", project.save()) as process:
+        wait_for(lambda: log.exists() and "stall" in log.read_text())
+        harness = [p for p in project.processes() if "mlperf_submit.harness" in p.cmdline()]
+        (worker,) = [p for p in harness if p.parent() in harness]
+        worker.kill()
+        _, errors = process.communicate()
+    assert (process.returncode, "Request worker 1 died" in errors) == (4, True)
+    assert project.processes() == []
 
 
 def test_a_group_that_ignores_sigterm_is_killed_whole(project):

@@ -109,7 +109,7 @@ def test_only_the_gpus_that_the_engine_uses_are_described(project, install_gpus,
     assert row(project, ["model_name"]) == "NVIDIA L40S"
     for visible in ("3,2", "GPU-3"):
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-        assert devices(project) == Devices("nvidia", ("3",), ("GPU-3-aa",))
+        assert devices(project) == Devices("nvidia", ("3",), ("GPU-3-aa",), (None,))
     project.engine["gpus"], project.benchmark["vllm"] = [1, 2], {"tp": 2}
     assert described(project).values["accelerators_per_node"] == "2"
     assert row(project, ["model_name"]) == "NVIDIA H100-SXM-80GB"
@@ -120,7 +120,7 @@ def test_only_the_gpus_that_the_engine_uses_are_described(project, install_gpus,
 def test_amd_gpus_are_numbered_as_hip_does(project, install_gpus, monkeypatch):
     install_gpus("MI300X", "MI300X", "MI355X")
     project.benchmark["vllm"] = {}
-    assert devices(project) == Devices("amd", ("0",), ("/dev/dri/renderD130",))
+    assert devices(project) == Devices("amd", ("0",), ("/dev/dri/renderD130",), (None,))
     assert "MI355X" in row(project)
     monkeypatch.setenv("ROCR_VISIBLE_DEVICES", "1,2")
     monkeypatch.setenv("HIP_VISIBLE_DEVICES", "1")
@@ -192,7 +192,7 @@ def test_without_amd_smi_the_kernel_names_the_gpus(project, install_gpus, kernel
         kernel / "sys/class/kfd/kfd/topology/nodes",
         {f"{n}/properties": t for n, t in enumerate(nodes)},
     )
-    assert devices(project) == Devices("amd", ("0",), ("/dev/dri/renderD136",))
+    assert devices(project) == Devices("amd", ("0",), ("/dev/dri/renderD136",), (None,))
     assert row(project, COLUMNS) == "AMD Instinct MI300X 192GB HBM3 | 192 GB | HBM3 | "
 
 

@@ -21,13 +21,13 @@ needs_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="no vLLM f
 
 DEMO = load_system(find_system_file("demo"))
 (BENCHMARK,) = DEMO.benchmarks
-ROWS = json.loads(BENCHMARK.data.read_text())
+ROWS = json.loads(BENCHMARK.data.path.read_text())
 
 
 @pytest.fixture
 def small_demo(project):
     project.benchmark.update(yaml.safe_load(DEMO.document.text)["benchmarks"]["llama3.1-8b"])
-    project.benchmark["data"] = str(BENCHMARK.data)
+    project.benchmark["data"] = str(BENCHMARK.data.path)
     project.file["rehearsal"]["samples"] = 2
     project.only("Server")
     return project
@@ -58,6 +58,22 @@ def test_as_an_endpoint_the_log_holds_the_ids_that_vllm_generates(small_demo):
     assert done.returncode == 0, done.stderr
     log = small_demo.run_folder("Server", "accuracy") / "mlperf_log_accuracy.json"
     assert {r.qsl_idx: list(r.token_ids()) for r in read_responses(log)}[0] == direct
+
+
+@needs_x86
+def test_in_process_gives_the_ids_that_the_server_does(small_demo):
+    small_demo.benchmark["scenarios"]["Offline"] = {"target_qps": 1}
+    small_demo.file["rehearsal"]["max_new_tokens"] = 16
+    found = []
+    for attempt, kind in enumerate(["in-process", "local"], 1):
+        small_demo.engine.update(kind=kind, gpus=[])
+        done = small_demo.submit()
+        assert done.returncode == 0, done.stderr
+        for scenario in ("Offline", "Server"):
+            log = small_demo.run_folder(scenario, "accuracy", attempt) / "mlperf_log_accuracy.json"
+            found.append({r.qsl_idx: list(r.token_ids()) for r in read_responses(log)})
+    assert len(found[0]) == 2
+    assert found == [found[0]] * 4
 
 
 @needs_x86

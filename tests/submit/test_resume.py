@@ -153,7 +153,7 @@ def test_a_failed_audit_stands_until_a_retry_is_asked_for(project):
 
 
 def test_a_scoring_failure_costs_no_run(project, monkeypatch):
-    def fail(*_):
+    def fail(*_, **__):
         raise NotReady("No scorer.", "")
 
     project.only("Offline")

@@ -38,7 +38,7 @@ def causes_of(
         ENGINE: engine.identity(inputs.checkpoint.model) if engine else {},
         "hardware ": hardware.identity(),
         "request ": inputs.feed(slot).request,
-        "harness ": launch.identity(system.engine, run),
+        "harness ": launch.identity(system.engine, slot.scenario.harness, run),
         "LoadGen's ": settings,
         "audit setting ": run.audit,
     }

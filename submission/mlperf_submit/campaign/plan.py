@@ -86,6 +86,8 @@ def plan_run(system: System, slot: Slot, samples: int, rate: float, count: int =
         expected["effective_target_qps"] = rate
     if "min_query_count" in effective:
         expected["requested_min_query_count"] = effective["min_query_count"]
+    if as_logged(scenario) == "Server":
+        expected["requested_server_coalesce_queries"] = slot.scenario.harness.coalesce_queries
     if rules.counts_tokens:
         expected["requested_use_token_latencies"] = True
     if limits := rules.token_limits.get(scenario):
@@ -103,6 +105,7 @@ def plan_run(system: System, slot: Slot, samples: int, rate: float, count: int =
         settings=user,
         audit=audit,
         expected=expected,
+        rate=rate,
         issues=samples if kind == ACCURACY else _issued(effective, scenario, samples, rate),
     )
 

@@ -18,6 +18,7 @@ from mlperf_submit.campaign.store import Store
 from mlperf_submit.campaign.survey import survey
 from mlperf_submit.config import BenchmarkConfig, Mode, System
 from mlperf_submit.engines import engine_kind
+from mlperf_submit.engines.placement import place_replicas
 from mlperf_submit.engines.server import require_secrets
 from mlperf_submit.errors import BadInput, Error, NotReady
 from mlperf_submit.harness import launch
@@ -85,6 +86,8 @@ def examine(system: System, store: Store, stand_ins: Path, progress: Progress) -
             engine_kind(system.engine.kind).find, system, hardware.choice.devices, progress
         )
         checklist.attempt("engine", find)
+        checklist.attempt("engine", partial(place_replicas, system.engine, hardware.choice.devices))
+    checklist.add("engine", _without_http(system, inputs))
     checklist.attempt("engine", partial(require_secrets, system.engine))
     for name, own_papers in papers.items():
         missing = paperwork.missing_documents(system, own_papers)
@@ -115,6 +118,13 @@ def _paperwork(
     return Paperwork(config, described, quantized, any(imports.find(system, store, s) for s in own))
 
 
+def _without_http(system: System, inputs: Mapping[str, Inputs]) -> Iterator[Error]:
+    for name, loaded in inputs.items():
+        if system.engine.kind == "in-process" and loaded.workload.protocol != "tokens":
+            message = f"The in-process engine takes token ids alone, and {name} needs more."
+            yield system.document.error(("engine", "kind"), message, "Use the local engine.")
+
+
 def _without_ecc(system: System, hardware: Hardware) -> Iterator[Error]:
     off = [str(gpu.index) for gpu in hardware.choice.gpus if gpu.ecc is False]
     if off and system.is_closed and "datacenter" in system.type:
@@ -142,7 +152,7 @@ def _disk(store: Store, slots: list[Slot], inputs: Mapping[str, Inputs]) -> Iter
 def _ports(system: System) -> Iterator[Error]:
     """Each open request takes a socket, and so does a server that we start."""
     engine = system.engine
-    needed = engine.max_in_flight * max(1, len(engine.urls)) + _SPARE_FILES
+    needed = engine.max_in_flight * max(engine.replicas, len(engine.urls)) + _SPARE_FILES
     if (
         not system.is_rehearsal
         and 0 < (most := resource.getrlimit(resource.RLIMIT_NOFILE)[1]) < needed

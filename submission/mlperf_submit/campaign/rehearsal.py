@@ -50,7 +50,11 @@ def with_stand_ins(system: System, folder: Path) -> System:
             scenarios=tuple(scenarios),
         )
 
-    engine = system.engine if system.engine.kind == "simulated" else EngineConfig("simulated")
+    engine = (
+        system.engine
+        if system.engine.kind == "simulated"
+        else EngineConfig("simulated", replicas=min(2, system.engine.replicas))
+    )
     checkout = system.reference_checkout
     return replace(
         system,

@@ -1,5 +1,6 @@
 """Makes one run. Only a fault of the machinery is tried again, and only a few times."""
 
+import dataclasses
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,16 +11,17 @@ from msgspec.structs import replace
 
 from mlperf_check import figures, layout
 from mlperf_check.logs.detail import DetailLog
+from mlperf_submit.campaign import telemetry
 from mlperf_submit.campaign.ledger import Ledger
 from mlperf_submit.campaign.plan import Slot
 from mlperf_submit.campaign.servers import Servers
 from mlperf_submit.campaign.store import Attempt, Record
 from mlperf_submit.campaign.watch import Watch
-from mlperf_submit.engines import prefix_cache
+from mlperf_submit.engines import metrics, prefix_cache
 from mlperf_submit.errors import Breakdown, Error, NotReady, RunFailed
 from mlperf_submit.harness import launch
 from mlperf_submit.harness.bodies import write_prompts
-from mlperf_submit.progress import Progress
+from mlperf_submit.progress import Progress, Step
 from mlperf_submit.runs import PERFORMANCE, PROBE, Evidence, Requests, Run, Service
 
 _FULL_DISK_BYTES = 2**18
@@ -27,6 +29,7 @@ _FIRST_PROBE = 64
 _PROBE_SHARE = 1 / 20  # of the minimum duration
 _MOST_PROBES = 6
 _MOST_RESIZES = 2
+_LONG_ANSWER = 1300  # tokens, as gpt-oss gives in a performance run
 _RATE_KEYS = (
     "result_samples_per_second",
     "result_completed_samples_per_sec",
@@ -77,33 +80,61 @@ class Runner:
         return self._attempt(slot, title, count, least)
 
     def _attempt(self, slot: Slot, title: str, count: int, least_seconds: float) -> Attempt:
-        ledger, system = self.ledger, self.ledger.ready.system
-        inputs, run = ledger.ready.inputs[slot.benchmark.name], ledger.run(slot, count)
+        ledger, run = self.ledger, self.ledger.run(slot, count)
         with self._on_a_disk_with_room():
             requests = self._requests(slot)
-            service = self.servers.ready_for(slot, inputs)
+            service = self.servers.ready_for(slot, ledger.ready.inputs[slot.benchmark.name])
             with _diagnosed(service, NotReady):
                 hits = prefix_cache.hits_while_off(service)
             record, folder = Record(causes=ledger.causes(slot)), ledger.store.new_attempt(slot)
             try:
                 with self.progress.step(title) as step:
-                    limits = slot.benchmark.rules.token_limits.get(slot.scenario.name)
-                    watch = Watch(run, folder, limits, service, system.engine.stall_seconds, step)
-                    log = launch.execute(
-                        run, folder, service, system.engine, requests, watch.observe
+                    log, tokens, warnings = self._measure(
+                        slot, run, requests, service, folder, step
                     )
                     with _diagnosed(service, RunFailed):
                         proof = prefix_cache.prove_unused(service, hits)
-                evidence = Evidence(service.command, " ".join(launch.COMMAND), proof)
+                for warning in warnings:
+                    self.progress.note(f"warning: {slot.name}: {warning}")
+                evidence = Evidence(
+                    service.command, " ".join(launch.COMMAND), proof, tokens, warnings
+                )
                 record = replace(record, evidence=evidence, rate=_rate(log))
                 if slot.kind == PROBE and run.issues < (record.rate or 0) * least_seconds:
                     raise _TooShort("This probe was too short to size the run by.", "")
-                if slot.kind == PERFORMANCE and not system.is_rehearsal:
+                if slot.kind == PERFORMANCE and not ledger.ready.system.is_rehearsal:
                     _require_valid(slot, run, log, folder)
             except Error as error:
                 ledger.store.reject(folder, record, error.message.partition("\n")[0])
                 raise
             return ledger.store.commit(folder, record)
+
+    def _measure(
+        self, slot: Slot, run: Run, requests: Requests, service: Service, folder: Path, step: Step
+    ) -> tuple[DetailLog, str, tuple[str, ...]]:
+        """Also gives the check of its token count in words, and what to warn of."""
+        ready, scenario = self.ledger.ready, slot.scenario
+        engine, limits = ready.system.engine, slot.benchmark.rules.token_limits.get(scenario.name)
+        interval = scenario.vllm.get("stream-interval")
+        needed = launch.workers_for(
+            run, requests, interval if type(interval) is int and interval > 0 else 1
+        )
+        settings = dataclasses.replace(scenario.harness, workers=scenario.harness.workers or needed)
+        watch = Watch(run, folder, limits, service, engine.stall_seconds, step)
+        before = metrics.generated_tokens(service)
+        with telemetry.recording(folder, service, ready.hardware.choice.devices):
+            log = launch.execute(run, folder, service, engine, requests, settings, watch.observe)
+
+        status, warnings = watch.status, list(watch.client.warnings(is_timed_closely=bool(limits)))
+        if status.resent:
+            warnings.append(
+                f"{status.resent} request(s) met a closing connection, and were resent."
+            )
+        if requests.protocol == "beams":  # whose score is not in counted tokens
+            return log, "", tuple(warnings)
+        omitted = status.completed * (requests.omits_first_token and run.scenario != "Offline")
+        tokens, are_equal = telemetry.compare_tokens(service, before, status.tokens + omitted)
+        return log, tokens, (*warnings, *[tokens] * (not are_equal))
 
     def _requests(self, slot: Slot) -> Requests:
         store, inputs = self.ledger.store, self.ledger.ready.inputs[slot.benchmark.name]
@@ -114,7 +145,10 @@ class Runner:
                 write_prompts(path, feed.prompts())
             self._prompts.add(path)
         ends = tuple(sorted(inputs.checkpoint.end_tokens))
-        return Requests(path, workload.protocol, feed.request, ends, workload.omits_first_token)
+        usual = slot.benchmark.rules.accuracy.get("TOKENS_PER_SAMPLE")
+        tokens = (usual and usual.reference) or min(feed.max_new_tokens, _LONG_ANSWER)
+        omits = workload.omits_first_token
+        return Requests(path, workload.protocol, feed.request, ends, omits, tokens)
 
     @contextmanager
     def _on_a_disk_with_room(self) -> Iterator[None]:

@@ -8,12 +8,14 @@ from mlperf_submit.probe.devices import Choice, choose_gpus
 from mlperf_submit.probe.hardware import Hardware, probe_hardware
 from mlperf_submit.progress import Progress
 
+_LOCAL = ("local", "in-process")
+
 
 def survey(system: System) -> Hardware:
     engine = system.engine
     if not engine.starts_servers and not engine.same_host:
         return Hardware()
-    on_cpu = engine.kind == "simulated" or (engine.kind == "local" and local.is_cpu_only(engine))
+    on_cpu = engine.kind == "simulated" or (engine.kind in _LOCAL and local.is_cpu_only(engine))
     return probe_hardware(Choice() if on_cpu else choose_gpus(system))
 
 
@@ -27,7 +29,7 @@ def describe_now(system: System, progress: Progress) -> Description:
         return describe(system, hardware, {})
     if engine:
         return describe(system, hardware, engine.software)
-    if system.engine.kind == "local":
+    if system.engine.kind in _LOCAL:
         return describe(system, hardware, {"vLLM": vllm_env.VERSION}, "looked up")
     progress.note("warning: the engine's software is not known until `build` has made its image.")
     return describe(system, hardware, {})

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from mlperf_check import Figure
 from mlperf_check.rounds.types import TokenLimits
-from mlperf_submit.engines.prefix_cache import generated_tokens
+from mlperf_submit.campaign.telemetry import ClientLoad
+from mlperf_submit.engines.metrics import generated_tokens
 from mlperf_submit.errors import Breakdown
 from mlperf_submit.harness.job import LATENCIES, Status
 from mlperf_submit.harness.launch import RUN_AGAIN
@@ -28,6 +29,7 @@ class Watch:
     ) -> None:
         self._service, self._patience, self._step = service, patience, step
         self._generated: tuple[float, float] | None = None  # the servers' count, and since when
+        self.status, self.client = Status(), ClientLoad(folder)
         self._run = run
         self._file = folder / LATENCIES
         self._limits = limits
@@ -36,7 +38,9 @@ class Watch:
         self._margins = ""
         self._sorted_at = 0.0
 
-    def observe(self, status: Status) -> None:
+    def observe(self, status: Status, pid: int) -> None:
+        self.status = status
+        self.client.read(status, pid)
         self._step.detail = self._line(status)
         self._step.outcome = f"{status.completed:,} samples, {status.tokens:,} tokens"
         if self._has_stalled(status):
@@ -52,7 +56,7 @@ class Watch:
         if status.silence < self._patience / 2:
             self._generated = None
             return False
-        count, now = generated_tokens(self._service), time.monotonic()
+        count, now = generated_tokens(self._service) or 0, time.monotonic()
         if not self._generated or count > self._generated[0]:
             self._generated = count, now
         return status.silence > self._patience and now - self._generated[1] > self._patience / 2

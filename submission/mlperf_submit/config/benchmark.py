@@ -8,7 +8,7 @@ from mlperf_check import schemas
 from mlperf_check.document import Document, Keys
 from mlperf_check.rounds import Benchmark, Round
 from mlperf_check.rounds.types import SCENARIOS, Scenario
-from mlperf_submit.config.types import BenchmarkConfig, Data, Model, ScenarioConfig
+from mlperf_submit.config.types import BenchmarkConfig, Data, HarnessSettings, Model, ScenarioConfig
 from mlperf_submit.config.values import declared, hub_or_folder, locate
 from mlperf_submit.config.vllm_flags import read_flags
 from mlperf_submit.errors import BadInput
@@ -82,7 +82,8 @@ class _Scenarios:
             if name in found:
                 raise self.document.error(at, f"{name} is set twice.", "Keep one.")
             flags, least = common | self._flags(at, own), own.get("min_duration_seconds", 0)
-            found[name] = ScenarioConfig(name, self._rate(at, name, own), flags, least)
+            harness = HarnessSettings(**data.get("harness", {}) | own.get("harness", {}))
+            found[name] = ScenarioConfig(name, self._rate(at, name, own), flags, least, harness)
         missing = self.rules.missing_scenarios(self.top["system"]["type"], set(found))
         if missing and self.top["division"] == "closed":
             message = f"The closed division also needs {' and '.join(missing)}."

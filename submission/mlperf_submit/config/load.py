@@ -25,13 +25,14 @@ SCHEMA = Path(__file__).with_name("system.schema.json")
 
 _DEFAULT_REHEARSAL_SAMPLES = 64
 _SET_ELSEWHERE = ("submitter", "division", "status", "system_type")
-_SERVER_KEYS = {"gpus", "executable", "env", "pass_env", "start_seconds"}
+_SERVER_KEYS = {"gpus", "replicas", "numa", "executable", "env", "pass_env", "start_seconds"}
 _ENGINE_KEYS = {  # those that only some kinds of engine take
     "local": _SERVER_KEYS,
+    "in-process": _SERVER_KEYS,
     "container": {*_SERVER_KEYS, "base_image", "runtime", "shm_size", "mounts"},
     "endpoint": {"gpus", "urls", "api_key_env", "started_with", "same_host"},
     "imported": {"gpus", "started_with", "same_host"},
-    "simulated": {"fault", "start_seconds"},
+    "simulated": {"fault", "replicas", "start_seconds"},
 }
 
 
@@ -125,8 +126,11 @@ def _engine(document: Document, data: dict[str, Any]) -> EngineConfig:
         raise document.error(("engine",), "An endpoint engine needs its servers.", fix)
     data = data | {"urls": [url.rstrip("/").removesuffix("/v1") for url in data.get("urls", [])]}
     data["mounts"] = [str(locate(document, folder)) for folder in data.get("mounts", [])]
-    if kind == "local" and "/" in data.get("executable", ""):
+    if kind != "container" and "/" in data.get("executable", ""):
         data["executable"] = str(locate(document, data["executable"]))
     engine = msgspec.convert(data, EngineConfig)
+    if isinstance(engine.numa, tuple) and len(engine.numa) != engine.replicas:
+        message = f"There are {engine.replicas} replica(s), and {len(engine.numa)} NUMA node(s)."
+        raise document.error(("engine", "numa"), message, "List a node for each, or write true.")
     refuse_secrets(document, engine)
     return engine

@@ -31,6 +31,8 @@ class Fault:
 class EngineConfig:
     kind: str
     gpus: tuple[int, ...] | None = None
+    replicas: int = 1
+    numa: bool | tuple[int, ...] = False  # True for the nodes of each replica's GPUs
     executable: str | None = None
     env: Mapping[str, str] = field(default_factory=dict)
     pass_env: tuple[str, ...] = ()
@@ -72,11 +74,20 @@ class Data:
 
 
 @dataclass(frozen=True)
+class HarnessSettings:
+    workers: int | None = None  # None for as many as the load needs
+    batch_size: int = 1
+    sort_by_length: bool = False
+    coalesce_queries: bool = False
+
+
+@dataclass(frozen=True)
 class ScenarioConfig:
     name: Scenario
     target_qps: float | None  # None for auto
     vllm: VllmSettings  # the benchmark's flags, with the scenario's laid over them
     min_duration_seconds: float = 0  # if it is to be longer than the round's
+    harness: HarnessSettings = HarnessSettings()
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ from mlperf_submit.engines.base import Engine, EngineKind
 
 __all__ = ["Engine", "engine_kind"]
 
-KINDS = ("container", "endpoint", "imported", "local", "simulated")
+KINDS = ("container", "endpoint", "imported", "in-process", "local", "simulated")
 
 
 def engine_kind(name: str) -> EngineKind:
     """Imported late, since each kind has libraries that the others do without."""
     assert name in KINDS
-    return cast(EngineKind, import_module(f"{__name__}.{name}"))
+    return cast(EngineKind, import_module(f"{__name__}.{name.replace('-', '_')}"))

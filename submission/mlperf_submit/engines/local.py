@@ -44,7 +44,7 @@ def _engine(
 ) -> ServerEngine:
     env = {**_defaults(devices, installation), **_inherited(config), **PRIVATE, **config.env}
     launcher = ProcessLauncher((str(installation.executable),), env)
-    return ServerEngine(config, launcher, _software(installation), progress)
+    return ServerEngine(config, launcher, _software(installation), progress, devices)
 
 
 def is_cpu_only(config: EngineConfig) -> bool:
@@ -57,11 +57,8 @@ def _own_executable(config: EngineConfig) -> str | None:
 
 
 def _defaults(devices: Devices, installation: Installation) -> dict[str, str]:
-    visible = ",".join(devices.ids)
-    if devices.vendor == "nvidia":  # in this order, CUDA numbers the GPUs as NVML does
-        return {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": visible}
-    if devices.vendor == "amd":
-        return {"HIP_VISIBLE_DEVICES": visible}
+    if devices.vendor:
+        return {}
     env = {"VLLM_TARGET_DEVICE": "cpu"}
     if installation.route == "source":
         # It has no libnuma to bind threads with. One core is left for the API process and us.

@@ -3,9 +3,8 @@
 vLLM caches prefixes by default, and the rules forbid it.
 """
 
-from prometheus_client.parser import text_string_to_metric_families
-
 from mlperf_submit.engines.api import Api
+from mlperf_submit.engines.metrics import scrape
 from mlperf_submit.errors import NotReady, RunFailed
 from mlperf_submit.runs import Service
 
@@ -30,11 +29,7 @@ def prove_unused(service: Service, before: list[float]) -> str:
 
 
 def _hits(api: Api) -> float:
-    text = api.get("/metrics").decode(errors="replace")
-    try:
-        samples = [s for family in text_string_to_metric_families(text) for s in family.samples]
-    except ValueError:
-        samples = []
+    samples = scrape(api)
     settings = {
         sample.labels.get("enable_prefix_caching")
         for sample in samples
@@ -46,17 +41,3 @@ def _hits(api: Api) -> float:
     if settings != {"False"} or not hits:
         raise NotReady(f"{api.url}/metrics does not show that prefix caching is off.", _FIX)
     return sum(hits)
-
-
-def generated_tokens(service: Service) -> float:
-    total = 0.0
-    for url in service.urls:
-        try:
-            text = Api(url, service.api_key_env).get("/metrics", timeout=5).decode(errors="replace")
-        except NotReady:
-            continue
-        families = text_string_to_metric_families(text)
-        total += sum(
-            s.value for f in families for s in f.samples if s.name == "vllm:generation_tokens_total"
-        )
-    return total

@@ -1,12 +1,12 @@
-"""An engine that starts one `vllm serve`, or a program that takes the same arguments."""
+"""An engine that starts replicas of `vllm serve`, or of a program that takes the same arguments."""
 
 import json
 import os
 import shlex
 import socket
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -14,10 +14,11 @@ from typing import Protocol
 from mlperf_submit.config import EngineConfig, Model, VllmSettings
 from mlperf_submit.engines import stand_in
 from mlperf_submit.engines.api import Api
+from mlperf_submit.engines.placement import place_replicas
 from mlperf_submit.errors import NotReady
-from mlperf_submit.processes import Supervised, spawn
+from mlperf_submit.processes import Group, Supervised, spawn
 from mlperf_submit.progress import Progress, Step
-from mlperf_submit.runs import Image, Service
+from mlperf_submit.runs import Devices, Image, Placement, Service
 
 PRIVATE = {
     "VLLM_NO_USAGE_STATS": "1",
@@ -43,10 +44,10 @@ class Launcher(Protocol):
     def identity(self) -> Mapping[str, str]: ...
 
     def start(
-        self, model: Model, arguments: Sequence[str], log: Path
+        self, model: Model, arguments: Sequence[str], place: Placement, log: Path
     ) -> AbstractContextManager[Supervised]: ...
 
-    def shown(self, model: Model, arguments: Sequence[str]) -> str:
+    def shown(self, model: Model, arguments: Sequence[str], place: Placement) -> str:
         """The command, for the READMEs."""
 
 
@@ -54,23 +55,40 @@ class Launcher(Protocol):
 class ProcessLauncher:
     program: tuple[str, ...]
     env: Mapping[str, str]  # published in the READMEs
+    code: str = ""  # the checksum of a program of ours, which stands for its path
 
     @property
     def identity(self) -> Mapping[str, str]:
-        return {**self.env, "program": shlex.join(self.program[1:])}
+        return {**self.env, "program": self.code or shlex.join(self.program[1:])}
 
     def start(
-        self, model: Model, arguments: Sequence[str], log: Path
+        self, model: Model, arguments: Sequence[str], place: Placement, log: Path
     ) -> AbstractContextManager[Supervised]:
         inherited = {k: v for k, v in os.environ.items() if k not in _NOT_INHERITED}
         # vLLM builds some kernels at run time, with the ninja that is installed beside it.
         path = f"{Path(self.program[0]).parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
-        return spawn([*self.program, *arguments], log, {**inherited, "PATH": path, **self.env})
+        env = {**inherited, "PATH": path, **self._env(place.devices)}
+        return spawn([*_bound(place), *self.program, *arguments], log, env)
 
-    def shown(self, model: Model, arguments: Sequence[str]) -> str:
-        exports = [f"export {name}={shlex.quote(value)}" for name, value in self.env.items()]
-        command = shlex.join([Path(self.program[0]).name, *self.program[1:], *arguments])
-        return "\n".join([*exports, command])
+    def shown(self, model: Model, arguments: Sequence[str], place: Placement) -> str:
+        env = self._env(place.devices)
+        exports = [f"export {name}={shlex.quote(value)}" for name, value in env.items()]
+        program = [Path(word).name if word[0] == "/" else word for word in self.program]
+        return "\n".join([*exports, shlex.join([*_bound(place), *program, *arguments])])
+
+    def _env(self, devices: Devices) -> dict[str, str]:
+        visible = ",".join(devices.ids)
+        own = {
+            # In this order, CUDA numbers the GPUs as NVML does.
+            "nvidia": {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": visible},
+            "amd": {"HIP_VISIBLE_DEVICES": visible},
+        }
+        return {**self.env, **own.get(devices.vendor or "", {})}
+
+
+def _bound(place: Placement) -> list[str]:
+    """Memory then comes from the node of the processor that first touches it."""
+    return ["taskset", "--cpu-list", place.cpus] if place.cpus else []
 
 
 @dataclass(frozen=True)
@@ -79,32 +97,49 @@ class ServerEngine:
     launcher: Launcher
     software: Mapping[str, str]
     progress: Progress
+    devices: Devices
     image: Image | None = None
+    socket_name: Callable[[int], str] | None = None  # by its port, for an engine without HTTP
 
     @property
     def is_stand_in(self) -> bool:
         return stand_in.VERSION in self.software.values()
 
     def identity(self, model: Model) -> Mapping[str, str]:
-        return {**self.software, **self.launcher.identity}
+        layout = {"replicas": str(self.config.replicas), "numa": str(self.config.numa).lower()}
+        return {**self.software, **self.launcher.identity, **layout}
 
     @contextmanager
     def serve(self, model: Model, flags: VllmSettings, log: Path) -> Iterator[Service]:
-        port = _free_port()
-        words = [*arguments(model, flags), "--host", _LOOPBACK, "--port", str(port)]
-        api = Api(f"http://{_LOOPBACK}:{port}")
-        secrets = [f"export {name}  # its value is not recorded" for name in self.config.pass_env]
-        command = "\n".join([*secrets, self.launcher.shown(model, words)])
-        with self.launcher.start(model, words, log) as child:
-            name = next(iter(self.software))
+        places = place_replicas(self.config, self.devices)
+        ports = _free_ports(len(places))
+        apis = [Api(f"http://{_LOOPBACK}:{port}") for port in ports]
+        lines = [f"export {name}  # its value is not recorded" for name in self.config.pass_env]
+        with ExitStack() as running:
+            replicas = []
+            for number, (place, port) in enumerate(zip(places, ports, strict=True)):
+                words = [*arguments(model, flags), "--host", _LOOPBACK, "--port", str(port)]
+                own = log.with_stem(f"{log.stem}-{number + 1}") if number else log
+                replicas.append(
+                    running.enter_context(self.launcher.start(model, words, place, own))
+                )
+                lines.append(self.launcher.shown(model, words, place) + " &" * (len(places) > 1))
+            group, name = Group(replicas), next(iter(self.software))
             with self.progress.step(f"Starting {name} with {model.id}") as step:
-                self._wait_for_health(api, child, step)
-            card = api.model(model.id)
-            yield Service((api.url,), card.id, card.max_model_len, command, child=child)
+                self._wait_for_health(apis, group, step)
+            card = apis[0].model(model.id)
+            yield Service(
+                urls=tuple(api.url for api in apis),
+                model=card.id,
+                context=card.max_model_len,
+                command="\n".join(lines),
+                child=group,
+                sockets=tuple(map(self.socket_name, ports)) if self.socket_name else (),
+            )
 
-    def _wait_for_health(self, api: Api, child: Supervised, step: Step) -> None:
+    def _wait_for_health(self, apis: Sequence[Api], child: Supervised, step: Step) -> None:
         deadline = time.monotonic() + self.config.start_seconds
-        while not api.is_healthy():
+        while not all(api.is_healthy() for api in apis):
             if ending := child.ending(wait=0.2):
                 raise NotReady(
                     f"The server {ending} before it was ready. {child.tail()}",
@@ -141,7 +176,7 @@ def arguments(model: Model, flags: VllmSettings) -> list[str]:
     return result
 
 
-def _free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind((_LOOPBACK, 0))
-        return int(probe.getsockname()[1])
+def _free_ports(count: int) -> list[int]:
+    with ExitStack() as held:
+        probes = [held.enter_context(socket.create_server((_LOOPBACK, 0))) for _ in range(count)]
+        return [int(probe.getsockname()[1]) for probe in probes]

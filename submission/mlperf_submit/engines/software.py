@@ -27,14 +27,14 @@ _TOOLKITS = {"cuda": "CUDA", "hip": "ROCm"}
 
 def versions(executable: Path) -> dict[str, str]:
     """vLLM comes first. It is empty if the command does not work."""
-    found: dict[str, str] = json.loads(_output(_interpreter(executable), "-I", __file__) or "{}")
+    found: dict[str, str] = json.loads(_output(interpreter(executable), "-I", __file__) or "{}")
     if "vLLM" in found:
         return found
     words = _output(executable, "--version").split()  # a wrapper, whose environment is hidden
     return {"vLLM": words[-1]} if words else {}
 
 
-def _interpreter(executable: Path) -> Path:
+def interpreter(executable: Path) -> Path:
     with executable.open("rb") as file:
         named = re.match(rb"#! ?(/\S*python[\d.]*)\s", file.readline(4096))
     return Path(os.fsdecode(named[1])) if named else executable.resolve().with_name("python")

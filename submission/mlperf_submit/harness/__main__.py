@@ -1,33 +1,66 @@
 """One run, in a process of its own: `python -m mlperf_submit.harness RUN_FOLDER`."""
 
-import asyncio
+import gc
 import os
 import resource
+import socket
 import sys
 import traceback
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import NoReturn
 
 import msgspec
 
+from mlperf_submit.harness import worker
 from mlperf_submit.harness.job import JOB, Job
 from mlperf_submit.harness.sut import SystemUnderTest
 
+_SWITCH_SECONDS = 0.0005  # the longest that a new query waits for the other thread
 
-async def _run(folder: Path) -> None:
-    code = 1
+
+def _run(folder: Path) -> bool:
+    job = msgspec.json.decode((folder / JOB).read_bytes(), type=Job)
+    links = [_join(name, folder) for name in job.sockets]
+    for _ in range(0 if links else job.workers):
+        ours, theirs = socket.socketpair()
+        links.append(ours)
+        if not os.fork():  # which is safe, since LoadGen has no threads yet
+            for link in links:
+                link.close()
+            _exit_after(partial(worker.work, job, theirs))
+        theirs.close()
+    gc.freeze()
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    failure = SystemUnderTest(job, folder, links).run().failure
+    for link in links:
+        link.close()
+    for _ in range(0 if failure or job.sockets else job.workers):
+        os.wait()
+    return bool(failure)
+
+
+def _join(name: str, folder: Path) -> socket.socket:
+    link = socket.socket(socket.AF_UNIX)
+    link.connect(f"\0{name}")
+    link.sendall(msgspec.json.encode(str((folder / JOB).absolute())) + b"\n")
+    return link
+
+
+def _exit_after(task: Callable[[], bool | None]) -> NoReturn:
+    """LoadGen has no way to abort, and an ordinary exit could wait for its threads for ever."""
+    has_failed = True
     try:
-        job = msgspec.json.decode((folder / JOB).read_bytes(), type=Job)
-        status = await SystemUnderTest(job, folder).run()
-        code = 1 if status.failure else 0
+        has_failed = bool(task())
     except Exception:  # noqa: BLE001
         traceback.print_exc()  # which fails too on a full disk
         sys.stderr.flush()
     finally:
-        # LoadGen has no way to abort. An ordinary exit would wait for its thread for ever.
-        os._exit(code)
+        os._exit(has_failed)
 
 
 if __name__ == "__main__":
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)  # each open request is a socket
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    asyncio.run(_run(Path(sys.argv[1])))
+    _exit_after(partial(_run, Path(sys.argv[1])))

@@ -1,5 +1,6 @@
 """Reads token ids or text out of vLLM's answers. What is not whole is a `BadAnswer`."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 import msgspec
@@ -19,7 +20,8 @@ class _Message(msgspec.Struct):
     content: str | None = None
 
 
-class _Choice(msgspec.Struct):
+class _Choice(msgspec.Struct, gc=False):
+    index: int = 0
     token_ids: list[_TokenId] | None = None
     finish_reason: str | None = None
     message: _Message | None = None
@@ -30,13 +32,14 @@ class _Usage(msgspec.Struct):
     completion_tokens: int = 0
 
 
-class _Body(msgspec.Struct):
+class _Body(msgspec.Struct, gc=False):
     choices: tuple[_Choice, ...] = ()
     usage: _Usage | None = None
     error: Any = None
 
 
-_decode = msgspec.json.Decoder(_Body).decode
+_decoder = msgspec.json.Decoder(_Body)
+_DONE = b"data: [DONE]\n"
 
 
 def error_message(body: bytes) -> str:
@@ -50,46 +53,50 @@ def error_message(body: bytes) -> str:
 class Answer:
     """Gathers one answer. Ids are counted, never text: a chunk can hold several ids and no text."""
 
+    __slots__ = ("_as_text", "_counted", "_max_tokens", "_reason", "_unended_line", "ids", "text")
+
     def __init__(self, max_tokens: int, *, as_text: bool = False) -> None:
+        self.ids: list[int] = []
         self.text = ""
         self._as_text = as_text
-        self._counted = 0
-        self.ids: list[int] = []
         self._max_tokens = max_tokens
-        self._finish_reason: str | None = None
+        self._counted = 0
+        self._reason: str | None = None
         self._unended_line = b""
 
     def add_stream_bytes(self, data: bytes) -> None:
         """Take the next bytes of a stream of server-sent events, cut anywhere."""
-        *lines, self._unended_line = (self._unended_line + data).split(b"\n")
-        for line in lines:
-            if line.startswith(b"data:") and (event := line[5:].strip()) != b"[DONE]":
-                self.add_body(event)
-
-    def add_body(self, body: bytes) -> None:
+        whole, _, self._unended_line = (self._unended_line + data).rpartition(b"\n")
+        # JSON has no raw line ends, so this leaves only the events, if the stream is as vLLM's.
+        events = (b"\n" + whole.removesuffix(_DONE)).replace(b"\ndata: ", b"\n")
         try:
-            parsed = _decode(body)
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            raise BadAnswer(
-                f"the server sent something that is not a completion: {error}"
-            ) from None
-        if parsed.error is not None:  # in a stream, this comes under HTTP 200
-            code = parsed.error.get("code") if isinstance(parsed.error, dict) else None
-            kind = BadAnswer if isinstance(code, int) and code < 500 else Broken
-            raise kind(f"the server sent an error: {error_message(body)}")
-        if parsed.usage:
-            self._counted = parsed.usage.completion_tokens
-        for choice in parsed.choices:
-            if message := choice.message or choice.delta:
-                self.text += message.content or ""
-            elif choice.token_ids is None and not self.ids:
-                raise BadAnswer("the server ignores return_token_ids, which needs a later vLLM")
-            self.ids += choice.token_ids or ()
-            self._finish_reason = choice.finish_reason or self._finish_reason
+            bodies = _decoder.decode_lines(events)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            lines = (line[5:].strip() for line in whole.split(b"\n") if line.startswith(b"data:"))
+            bodies = [_parse(line) for line in lines if line != b"[DONE]"]
+        for body in bodies:
+            if body.error is not None:  # in a stream, this comes under HTTP 200
+                raise _sent_error(body.error)
+            if body.usage:
+                self._counted = body.usage.completion_tokens
+            for choice in body.choices:
+                if ids := choice.token_ids:
+                    self.ids += ids
+                    self._reason = choice.finish_reason or self._reason
+                else:
+                    self._add(choice)
+
+    def _add(self, choice: _Choice) -> None:
+        if message := choice.message or choice.delta:
+            self.text += message.content or ""
+        elif choice.token_ids is None and not self.ids:
+            raise BadAnswer("the server ignores return_token_ids, which needs a later vLLM")
+        self.ids += choice.token_ids or ()
+        self._reason = choice.finish_reason or self._reason
 
     def finish(self) -> int:
         """How many tokens it had."""
-        count, reason = self._counted if self._as_text else len(self.ids), self._finish_reason
+        count, reason = self._counted if self._as_text else len(self.ids), self._reason
         if reason is None:
             raise Broken(f"the answer ended after {count} tokens with no finish_reason")
         if reason not in ("stop", "length"):
@@ -99,3 +106,28 @@ class Answer:
         if not 0 < count <= self._max_tokens:
             raise BadAnswer(f"the answer has {count} tokens; the limit is 1 to {self._max_tokens}")
         return count
+
+
+def read_whole(data: bytes, answers: Sequence[Answer]) -> None:
+    """Fill in the answers to a request's prompts, from a body that was not streamed."""
+    body = _parse(data)
+    if body.error is not None:
+        raise _sent_error(body.error)
+    if sorted(choice.index for choice in body.choices) != list(range(len(answers))):
+        raise BadAnswer(f"the server gave {len(body.choices)} answers to {len(answers)} prompts")
+    for choice in body.choices:
+        answers[choice.index]._add(choice)
+    answers[0]._counted = body.usage.completion_tokens if body.usage else 0
+
+
+def _parse(data: bytes) -> _Body:
+    try:
+        return _decoder.decode(data)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise BadAnswer(f"the server sent something that is not a completion: {error}") from None
+
+
+def _sent_error(error: Any) -> BadAnswer:
+    details = error if isinstance(error, dict) else {"message": error}
+    kind = BadAnswer if isinstance(code := details.get("code"), int) and code < 500 else Broken
+    return kind(f"the server sent an error: {details.get('message')}")

@@ -22,7 +22,7 @@ def form_of(job: Job) -> Form:
     fields = dict(job.request)
     match job.protocol:
         case "tokens":  # Offline has no first token to report, and streams cost the client dearly
-            fields |= {"return_token_ids": True, "stream": job.scenario != "Offline"}
+            fields |= {"return_token_ids": True, "stream": job.reports_first_token}
             return Form(
                 "/v1/completions", b'{"prompt":', _rest(fields), is_streamed=fields["stream"]
             )

@@ -12,27 +12,39 @@ STATUS = "status.json"
 LATENCIES = "latencies.bin"  # for the live view: each sample's TTFT and TPOT, as float32 seconds
 
 
-class Job(msgspec.Struct, frozen=True):
+class Job(msgspec.Struct, frozen=True, kw_only=True):
     loadgen_name: str
     scenario: str
-    seeds: dict[str, int]
-    accuracy: bool
-    audit: bool
+    user_conf: str  # the file
     prompts: str  # the file
-    protocol: Protocol
-    end_tokens: tuple[int, ...]
-    omits_first_token: bool
     request: dict[str, Any]  # every field of a request but the prompt
     urls: tuple[str, ...]
-    api_key_env: str | None
-    max_in_flight: int
+    sockets: tuple[str, ...] = ()  # of in-process engines, each of which is its own worker
+    api_key_env: str | None = None
+    seeds: dict[str, int] = {}
+    accuracy: bool = False
+    audit_config: str = ""  # the file
+    protocol: Protocol = "tokens"
+    end_tokens: tuple[int, ...] = ()
+    omits_first_token: bool = False
+    workers: int = 1
+    max_in_flight: int = 2048
+    batch_size: int = 1
+    sort_by_length: bool = False
+    coalesce_queries: bool = False
+
+    @property
+    def reports_first_token(self) -> bool:
+        return self.protocol == "tokens" and self.scenario != "Offline"
 
 
 class Status(msgspec.Struct):
     issued: int = 0
     completed: int = 0
-    tokens: int = 0
-    silence: float = 0  # seconds since anything came, while samples wait
+    tokens: int = 0  # as LoadGen was told
+    silence: float = 0  # seconds since a first token or an answer came, while samples wait
+    lag: float = 0  # how late the slowest worker's loop has lately been, in seconds
+    resent: int = 0  # requests that met a connection which the server had just closed
     failure: str | None = None
     is_breakdown: bool = False  # whether that failure may pass
 

@@ -14,7 +14,7 @@ import msgspec
 from mlperf_check import layout
 from mlperf_check.logs.detail import DetailLog, parse_detail
 from mlperf_check.rounds import Round
-from mlperf_submit.config import EngineConfig
+from mlperf_submit.config import EngineConfig, HarnessSettings
 from mlperf_submit.errors import Breakdown, NotReady, RunFailed
 from mlperf_submit.harness import loadgen
 from mlperf_submit.harness.job import JOB, Job, Status, read_status
@@ -22,6 +22,9 @@ from mlperf_submit.processes import spawn
 from mlperf_submit.runs import ACCURACY, AUDIT_CONFIG, Requests, Run, Service
 
 COMMAND = ("python", "-m", "mlperf_submit.harness", ".")
+
+# A worker's processor time, rounded up from benchmarks/client.py.
+_SECONDS_A_REQUEST, _SECONDS_AN_EVENT, _SECONDS_A_TOKEN = 100e-6, 15e-6, 0.2e-6
 
 RUN_AGAIN = "Mend the cause and run the same command again. Finished runs are kept."
 
@@ -36,10 +39,27 @@ def require_seeds(round_: Round) -> None:
         )
 
 
-def identity(engine: EngineConfig, run: Run) -> dict[str, object]:
+def identity(engine: EngineConfig, settings: HarnessSettings, run: Run) -> dict[str, object]:
     """Changes when LoadGen does, or what stands between it and the server."""
-    window = {"max_in_flight": engine.max_in_flight} if run.scenario == "Offline" else {}
-    return {"LoadGen": version("mlcommons-loadgen"), "code": _code(), **window}
+    offline = {
+        "max_in_flight": engine.max_in_flight,
+        "batch_size": settings.batch_size,
+        "sort_by_length": settings.sort_by_length,
+    }
+    own = offline if run.scenario == "Offline" else {"coalesce_queries": settings.coalesce_queries}
+    workers = {"workers": settings.workers or "auto"}
+    return {"LoadGen": version("mlcommons-loadgen"), "code": _code(), **workers, **own}
+
+
+def workers_for(run: Run, requests: Requests, stream_interval: int) -> int:
+    """Enough to keep each under half a core, as far as half of this machine's cores go."""
+    events = requests.usual_tokens / stream_interval if run.scenario != "Offline" else 0
+    seconds = (
+        _SECONDS_A_REQUEST + events * _SECONDS_AN_EVENT + requests.usual_tokens * _SECONDS_A_TOKEN
+    )
+    seconds *= requests.usual_tokens if requests.protocol == "beams" else 1
+    seconds += requests.usual_tokens * _SECONDS_AN_EVENT if requests.protocol == "speech" else 0
+    return max(1, min(math.ceil(2 * run.rate * seconds), len(os.sched_getaffinity(0)) // 2))
 
 
 @cache
@@ -54,23 +74,31 @@ def execute(
     service: Service,
     engine: EngineConfig,
     requests: Requests,
-    observe: Callable[[Status], None],
+    settings: HarnessSettings,
+    observe: Callable[[Status, int], None],
 ) -> DetailLog:
-    """`observe` is called twice a second, and may end the run by raising."""
+    """`observe` gets the status and the process's id twice a second. It may raise to end a run."""
+    is_batched = run.scenario == "Offline" and requests.protocol == "tokens"
     job = Job(
         loadgen_name=run.loadgen_name,
         scenario=run.scenario,
+        user_conf=layout.USER_CONF,
+        prompts=str(requests.prompts),
+        request={"model": service.model, **requests.fields},
+        urls=service.urls,
+        sockets=service.sockets,
+        api_key_env=service.api_key_env,
         seeds=dict(run.seeds),
         accuracy=run.kind == ACCURACY,
-        audit=bool(run.audit),
-        prompts=str(requests.prompts),
+        audit_config=AUDIT_CONFIG if run.audit else "",
         protocol=requests.protocol,
         end_tokens=requests.end_tokens,
         omits_first_token=requests.omits_first_token,
-        request={"model": service.model, **requests.fields},
-        urls=service.urls,
-        api_key_env=service.api_key_env,
+        workers=settings.workers or 1,
         max_in_flight=engine.max_in_flight,
+        batch_size=settings.batch_size if is_batched else 1,
+        sort_by_length=settings.sort_by_length,
+        coalesce_queries=settings.coalesce_queries,
     )
     (folder / JOB).write_bytes(msgspec.json.format(msgspec.json.encode(job)))
     (folder / layout.USER_CONF).write_text(run.user_conf)
@@ -81,14 +109,14 @@ def execute(
         while not (ending := child.ending(wait=0.5)):
             if service.child and service.child.ending():
                 raise Breakdown(f"{run.name} failed. {service.diagnosis()}", RUN_AGAIN)
-            observe(read_status(folder))
+            observe(read_status(folder), child.process.pid)
     status = read_status(folder)
     if status.failure:
         kind = Breakdown if status.is_breakdown else RunFailed
         raise kind(f"{run.name} failed. {status.failure}\n{service.diagnosis()}", RUN_AGAIN)
     if child.process.returncode:
         raise Breakdown(f"{run.name} failed: the harness {ending}. {child.tail()}", RUN_AGAIN)
-    observe(status)
+    observe(status, child.process.pid)
     _require_whole(run, folder)
     log = read_detail(folder)
     verify(run, log)

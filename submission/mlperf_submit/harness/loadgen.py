@@ -3,18 +3,15 @@
 import ctypes
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import mlperf_loadgen as lg
 
-from mlperf_check.layout import USER_CONF
-from mlperf_submit import responses
 from mlperf_submit.harness.job import Job
-from mlperf_submit.runs import AUDIT_CONFIG
 
 _BUILT_IN_CONF, _USER_CONF = 0, 1
 
-Query = Sequence[Any]  # LoadGen's samples, each with an id and an index
+Issue = Callable[[list[int], list[int]], None]  # of the samples' ids and their indices
+Replies = Sequence[tuple[int, int, int, int]]  # an id, where its bytes are and how many, its tokens
 
 
 def built_in_seeds(names: Sequence[str]) -> dict[str, int]:
@@ -24,20 +21,19 @@ def built_in_seeds(names: Sequence[str]) -> dict[str, int]:
     return {name: getattr(settings, name) for name in names}
 
 
-def run_test(job: Job, folder: Path, sample_count: int, issue: Callable[[Query], None]) -> None:
+def run_test(job: Job, folder: Path, sample_count: int, issue: Issue) -> None:
     """Blocks until every sample is complete. It can be called only once in a process.
 
     `issue` must not raise: LoadGen would crash.
     """
-    settings = lg.TestSettings()
-    if code := settings.FromConfig(
-        str(folder / USER_CONF), job.loadgen_name, job.scenario, _USER_CONF
-    ):
-        raise RuntimeError(f"LoadGen cannot read {USER_CONF} (code {code})")
+    settings, conf = lg.TestSettings(), str(folder / job.user_conf)
+    if code := settings.FromConfig(conf, job.loadgen_name, job.scenario, _USER_CONF):
+        raise RuntimeError(f"LoadGen cannot read {job.user_conf} (code {code})")
     for name, seed in job.seeds.items():  # for a round that is newer than the wheel
         setattr(settings, name, seed)
     settings.scenario = getattr(lg.TestScenario, job.scenario)
     settings.mode = lg.TestMode.AccuracyOnly if job.accuracy else lg.TestMode.PerformanceOnly
+    settings.server_coalesce_queries = job.coalesce_queries
     logs = lg.LogSettings()
     logs.log_output.outdir = str(folder)
     logs.log_output.copy_summary_to_stdout = False
@@ -45,20 +41,15 @@ def run_test(job: Job, folder: Path, sample_count: int, issue: Callable[[Query],
 
     # The prompts are all in memory already, so there is nothing to load, unload or flush.
     library = lg.ConstructQSL(sample_count, sample_count, lambda _: None, lambda _: None)
-    system = lg.ConstructSUT(issue, lambda: None)
+    system = lg.ConstructFastSUT(issue, lambda: None)  # the other kind makes an object a sample
     # By default LoadGen would pick up any audit.config in the working directory.
-    audit = str(folder / AUDIT_CONFIG) if job.audit else ""
+    audit = job.audit_config and str(folder / job.audit_config)
     lg.StartTestWithLogSettings(system, library, settings, logs, audit)
 
 
-def first_token(sample_id: int, token: int) -> None:
-    _report(lg.FirstTokenComplete, sample_id, responses.pack([token], 4), 1)
-
-
-def complete(sample_id: int, data: bytes, tokens: int) -> None:
-    _report(lg.QuerySamplesComplete, sample_id, data, tokens)
-
-
-def _report(call: Callable[[list[Any]], None], sample_id: int, data: bytes, tokens: int) -> None:
-    buffer = ctypes.create_string_buffer(data)  # LoadGen copies it during the call
-    call([lg.QuerySampleResponse(sample_id, ctypes.addressof(buffer), len(data), tokens)])
+def report(data: bytes, firsts: Replies, answers: Replies) -> None:
+    """Their bytes are in `data`, from which LoadGen copies any that it logs."""
+    base = ctypes.c_void_p.from_buffer(ctypes.c_char_p(data)).value or 0
+    for call, replies in ((lg.FirstTokenComplete, firsts), (lg.QuerySamplesComplete, answers)):
+        if replies:
+            call([lg.QuerySampleResponse(s, base + at, size, n) for s, at, size, n in replies])

@@ -1,88 +1,185 @@
-"""LoadGen's system under test: turns its queries into requests, and answers into responses."""
+"""LoadGen's system under test: deals samples out to the workers, and reports what comes back."""
 
-import asyncio
+import select
+import socket
+import threading
 import time
 from array import array
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from copy import copy
+from itertools import cycle
+from operator import sub
 from pathlib import Path
-from typing import Any
 
-from mlperf_submit.harness import loadgen
-from mlperf_submit.harness.answers import BadAnswer, Broken
-from mlperf_submit.harness.client import Client
+from mlperf_submit.harness import loadgen, order
+from mlperf_submit.harness.bodies import Prompts
 from mlperf_submit.harness.job import LATENCIES, Job, Status
+from mlperf_submit.harness.messages import BEAT, DONE, FIRST, ISSUE, REPLY
 
 _TICK_SECONDS = 0.25
+_READ_BYTES = 2**16
 
 
 class SystemUnderTest:
-    def __init__(self, job: Job, folder: Path) -> None:
-        self._job = job
-        self._folder = folder
-        self._client = Client(job)
-        self._status = Status()
-        self._tasks: set[asyncio.Task[None]] = set()
-        self._loop = asyncio.get_running_loop()
-        self._latencies = array("f")
+    """LoadGen issues on its own thread, and its answers are reported on this one."""
 
-    async def run(self) -> Status:
+    def __init__(self, job: Job, folder: Path, links: Sequence[socket.socket]) -> None:
+        self._job, self._folder, self._links = job, folder, links
+        self._status = Status()
+        prompts = Prompts(Path(job.prompts))
+        self._count = len(prompts)
+        self._lengths = _lengths(job, prompts) if job.sort_by_length else None
+        # Each is written by one thread only, so neither needs a lock.
+        self._sent, self._answered = [0] * len(job.urls), [0] * len(job.urls)
+        self._turns = cycle(links)
+        self._query: tuple[Sequence[int], Sequence[int]] = (), ()
+        self._waiting: Iterator[Sequence[int]] | None = None  # Offline's batches that are not sent
+        self._unread = dict.fromkeys(links, b"")
+        self._beats: dict[socket.socket, tuple[float, int]] = {}
+        self._latencies = array("f")
+        self._last_heard = time.monotonic()
+        self._woken, self._wake = socket.socketpair()
+        self._has_ended = False
+
+    def run(self) -> Status:
         """Returns when the test ends or first fails. After a failure LoadGen is still waiting."""
-        count, status = self._client.sample_count, self._status
-        test = self._loop.run_in_executor(
-            None, loadgen.run_test, self._job, self._folder, count, self._issue
-        )
-        while not test.done() and not status.failure:
-            await asyncio.wait([test], timeout=_TICK_SECONDS)
-            is_waiting = status.issued > status.completed
-            status.silence = time.monotonic() - self._client.last_heard if is_waiting else 0
-            status.write(self._folder)
-            with (self._folder / LATENCIES).open("ab") as file:
-                self._latencies.tofile(file)
-            del self._latencies[:]
-        if test.done():
-            test.result()
+        status, poller = self._status, select.epoll()
+        by_number = {link.fileno(): link for link in (*self._links, self._woken)}
+        for number in by_number:
+            poller.register(number, select.EPOLLIN)
+        for link in self._links:  # a worker's first beat says that it is ready
+            self._read(link)
+        threading.Thread(target=self._test, daemon=True).start()
+        # A write to disk can take milliseconds, which would be counted in latencies.
+        writer = ThreadPoolExecutor(1)
+        saving, due = writer.submit(self._save, *self._snapshot()), 0.0
+        while not self._has_ended and not status.failure:
+            for number, _ in poller.poll(_TICK_SECONDS):
+                if (link := by_number[number]) is self._woken:
+                    link.recv(_READ_BYTES)
+                else:
+                    self._read(link)
+            if self._waiting:
+                self._fill_the_window(self._waiting)
+            if (now := time.monotonic()) > due and saving.done():
+                saving.result()
+                saving, due = writer.submit(self._save, *self._snapshot()), now + _TICK_SECONDS
+        saving.result()
+        self._save(*self._snapshot())
         return status
 
-    def _issue(self, query: loadgen.Query) -> None:
-        """LoadGen calls this on its own thread."""
-        self._loop.call_soon_threadsafe(self._on_query, query)
+    def _test(self) -> None:
+        issue = self._take_the_query if self._job.scenario == "Offline" else self._send_at_once
+        try:
+            loadgen.run_test(self._job, self._folder, self._count, issue)
+        except RuntimeError as error:
+            self._fail(f"{error}.", may_pass=False)
+        self._has_ended = True
+        self._wake.send(b".")
 
-    def _on_query(self, query: loadgen.Query) -> None:
+    def _take_the_query(self, ids: list[int], indices: list[int]) -> None:
+        """It can hold millions of samples, so they are packed, and LoadGen's lists let go."""
+        self._query = array("Q", ids), array("I", indices)
+        self._last_heard = time.monotonic()
+        self._status.issued += len(ids)
+        self._waiting = order.batches(
+            self._query[1], self._count, self._job.batch_size, self._lengths
+        )
+        self._wake.send(b".")
+
+    def _send_at_once(self, ids: list[int], indices: list[int]) -> None:
         if self._status.issued == self._status.completed:
-            self._client.last_heard = time.monotonic()  # silence while idle is no stall
-        self._status.issued += len(query)
-        # An Offline query can hold millions of samples, so a bounded set of senders shares it.
-        senders = min(len(query), self._job.max_in_flight * len(self._job.urls))
-        samples = iter(query)
-        for _ in range(senders):
-            task = self._loop.create_task(self._send(samples))
-            self._tasks.add(task)
-            task.add_done_callback(self._on_done)
+            self._last_heard = time.monotonic()  # silence while idle is no stall
+        self._status.issued += len(ids)
+        for sample, index in zip(ids, indices, strict=True):
+            server, link = self._least_busy(1)
+            self._send(link, ISSUE.pack(sample, index, server, False))
 
-    async def _send(self, samples: Iterator[Any]) -> None:
-        streams = self._job.scenario != "Offline" and self._job.protocol == "tokens"
-        for sample in samples:
-            times = [time.monotonic()]
-            on_first = partial(self._on_first, sample.id, times) if streams else None
-            data, tokens = await self._client.complete(sample.index, on_first)
-            loadgen.complete(sample.id, data, tokens * (self._job.protocol != "beams"))
-            if streams:
-                per_token = (time.monotonic() - times[1]) / max(1, tokens - 1)
-                self._latencies.extend((times[1] - times[0], per_token))
-            self._status.completed += 1
-            self._status.tokens += tokens
+    def _fill_the_window(self, waiting: Iterator[Sequence[int]]) -> None:
+        job, (ids, indices) = self._job, self._query
+        room = job.max_in_flight * len(job.urls) - sum(self._sent) + sum(self._answered)
+        outgoing: dict[socket.socket, list[bytes]] = {}
+        while room > 0 and (batch := next(waiting, None)):
+            server, link = self._least_busy(len(batch))
+            issues = (ISSUE.pack(ids[at], indices[at], server, at != batch[-1]) for at in batch)
+            outgoing.setdefault(link, []).extend(issues)
+            room -= len(batch)
+        for link, messages in outgoing.items():
+            self._send(link, b"".join(messages))
 
-    def _on_first(self, sample_id: int, times: list[float], token: int) -> None:
-        loadgen.first_token(sample_id, token)
-        times.append(time.monotonic())
+    def _least_busy(self, samples: int) -> tuple[int, socket.socket]:
+        server = 0
+        if len(self._sent) > 1:
+            outstanding = list(map(sub, self._sent, self._answered))
+            server = outstanding.index(min(outstanding))
+        self._sent[server] += samples
+        return server, self._links[server] if self._job.sockets else next(self._turns)
 
-    def _on_done(self, task: asyncio.Task[None]) -> None:
-        self._tasks.discard(task)
-        if error := task.exception():
-            cause = str(error) if isinstance(error, BadAnswer) else f"{error!r} in the harness."
-            self._fail(cause, is_breakdown=isinstance(error, Broken))
+    def _send(self, link: socket.socket, data: bytes) -> None:
+        try:
+            link.sendall(data)
+        except OSError:  # LoadGen would crash on an exception
+            self._lose(link)
 
-    def _fail(self, cause: str, *, is_breakdown: bool) -> None:
+    def _read(self, link: socket.socket) -> None:
+        try:
+            new = link.recv(_READ_BYTES)
+        except OSError:
+            new = b""
+        if not new:
+            return self._lose(link)
+        data, status = self._unread[link] + new, self._status
+        firsts, answers, start, size = [], [], 0, len(data)
+        counts_tokens = self._job.protocol != "beams"  # LoadGen credits GPT-J a fixed number
+        while (at := start + REPLY.size) <= size:
+            kind, server, sample, tokens, one, other, length = REPLY.unpack_from(data, start)
+            if at + length > size:
+                break
+            start = at + length
+            if kind == DONE:
+                answers.append((sample, at, length, tokens * counts_tokens))
+                self._answered[server] += 1
+                status.tokens += tokens
+                if one:
+                    self._latencies.extend((one, other))
+            elif kind == FIRST:
+                firsts.append((sample, at, length, tokens))
+            elif kind == BEAT:
+                self._beats[link] = one, tokens
+            else:
+                return self._fail(data[at:start].decode(), may_pass=bool(tokens))
+        self._unread[link] = data[start:]
+        if firsts or answers:
+            status.completed += len(answers)
+            loadgen.report(data, firsts, answers)
+            self._last_heard = time.monotonic()
+        return None
+
+    def _lose(self, link: socket.socket) -> None:
+        what = "Engine" if self._job.sockets else "Request worker"
+        self._fail(f"{what} {self._links.index(link) + 1} died.", may_pass=True)
+
+    def _fail(self, cause: str, *, may_pass: bool) -> None:
         if not self._status.failure:
-            self._status.failure, self._status.is_breakdown = cause, is_breakdown
+            self._status.failure, self._status.is_breakdown = cause, may_pass
+
+    def _snapshot(self) -> tuple[Status, bytes]:
+        status, beats, now = copy(self._status), self._beats.values(), time.monotonic()
+        status.silence = now - self._last_heard if status.issued > status.completed else 0
+        status.lag = max((lag for lag, _ in beats), default=0)
+        status.resent = sum(resent for _, resent in beats)
+        latencies, self._latencies = self._latencies, array("f")
+        return status, latencies.tobytes()
+
+    def _save(self, status: Status, latencies: bytes) -> None:
+        status.write(self._folder)
+        if latencies:
+            with (self._folder / LATENCIES).open("ab") as file:
+                file.write(latencies)
+
+
+def _lengths(job: Job, prompts: Prompts) -> list[int]:
+    if job.protocol in ("tokens", "beams"):
+        return [prompts[index].count(b",") for index in range(len(prompts))]
+    return list(map(prompts.size, range(len(prompts))))

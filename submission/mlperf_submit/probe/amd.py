@@ -3,30 +3,45 @@
 import importlib
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from mlperf_submit.probe.gpu import Gpu, Inventory, report
+from mlperf_submit.probe.gpu import Gpu, Inventory, Reading, main
 
 _DRIVER_NOT_LOADED = 34
 _XGMI = 2
+_READINGS = ("average_gfx_activity", "current_socket_power", "current_gfxclk", "throttle_status")
 _WHOLE = "SPX"
 
 
-def take_inventory() -> Inventory:
+def _import() -> Any:
     # AMD ships the module with ROCm. The package of that name on the index is not theirs.
     rocm = os.environ.get("ROCM_HOME") or os.environ.get("ROCM_PATH") or "/opt/rocm"
     sys.path.append(str(Path(rocm, "share/amd_smi")))
+    return importlib.import_module("amdsmi")
+
+
+def _reader(smi: Any) -> "_Reader":
+    smi.amdsmi_init()
+    return _Reader(smi, smi.amdsmi_get_processor_handles())
+
+
+@cache
+def _watched() -> "_Reader":
+    return _reader(_import())
+
+
+def take_inventory() -> Inventory:
     try:
-        smi = importlib.import_module("amdsmi")
+        smi = _import()
     except (ModuleNotFoundError, KeyError):  # it raises the latter when it finds no library
         return Inventory(absent="AMD SMI is not installed")
     except (AttributeError, ImportError, OSError) as error:
         return Inventory(broken=f"the amdsmi module does not fit its library ({error})")
     try:
-        smi.amdsmi_init()
-        return _Reader(smi, smi.amdsmi_get_processor_handles()).inventory()
+        return _reader(smi).inventory()
     except smi.AmdSmiLibraryException as error:
         cause = " ".join(str(error).split())
         is_absent = error.get_error_code() == _DRIVER_NOT_LOADED
@@ -51,6 +66,18 @@ class _Reader:
         gpus = sorted(map(self._gpu, range(len(self._devices))), key=lambda gpu: gpu.index)
         return Inventory(tuple(gpus), {name: found for name, found in software.items() if found})
 
+    def read(self, handles: Sequence[str]) -> Iterator[Reading]:
+        for device in self._devices:
+            if (handle := self._handle(device)) in handles:
+                table = self._ask("get_gpu_metrics_info", device) or {}
+                found = (table.get(name) for name in _READINGS)
+                busy, watts, clock, held = (None if value == "N/A" else value for value in found)
+                yield Reading(handle, busy, watts, clock, "a limit" if held else "")
+
+    def _handle(self, device: Any) -> str:
+        node = self._ask("get_gpu_enumeration_info", device, key="drm_render")
+        return "" if node is None else f"/dev/dri/renderD{node}"
+
     def _ask(self, query: str, *arguments: object, key: str | None = None) -> Any:
         """None if this release lacks the query, or the device does not answer it."""
         try:
@@ -67,7 +94,6 @@ class _Reader:
             return self._ask(query, device, *arguments, key=key)
 
         index = ask("get_gpu_enumeration_info", key="hip_id")  # AMD SMI's own order is not HIP's
-        node = ask("get_gpu_enumeration_info", key="drm_render")
         compute, memory = ask("get_gpu_compute_partition"), ask("get_gpu_memory_partition")
         is_whole = compute in (None, _WHOLE)
         microwatts = ask("get_power_cap_info", key="power_cap")
@@ -80,7 +106,8 @@ class _Reader:
         peers = tuple(other for other, kind in kinds.items() if kind == _XGMI)
         return Gpu(
             index=position if index is None else index,
-            handle="" if node is None else f"/dev/dri/renderD{node}",
+            handle=self._handle(device),
+            address=ask("get_gpu_device_bdf"),
             board=board,
             slice=None if is_whole else f"{compute} partition",
             name=ask("get_gpu_asic_info", key="market_name"),
@@ -117,4 +144,4 @@ def _caches(caches: Sequence[dict[str, Any]]) -> str | None:
 
 
 if __name__ == "__main__":
-    report(take_inventory)
+    main(take_inventory, lambda handles: _watched().read(handles))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from mlperf_submit.config import System
 from mlperf_submit.errors import BadInput
+from mlperf_submit.probe import sysfs
 from mlperf_submit.probe.gpu import Gpu
 from mlperf_submit.probe.inventory import take_inventory
 from mlperf_submit.runs import Devices, Vendor
@@ -31,7 +32,14 @@ class Choice:
     def devices(self) -> Devices:
         by_uuid = self.vendor == "nvidia"  # a MIG slice has no index of its own
         ids = (gpu.handle if gpu.slice and by_uuid else str(gpu.index) for gpu in self.gpus)
-        return Devices(self.vendor, tuple(ids), tuple(gpu.handle for gpu in self.gpus))
+        handles = tuple(gpu.handle for gpu in self.gpus)
+        return Devices(self.vendor, tuple(ids), handles, tuple(map(_numa_node, self.gpus)))
+
+
+def _numa_node(gpu: Gpu) -> int | None:
+    """A machine with one node, or a guest that is not told, says -1."""
+    node = sysfs.read(sysfs.ROOT / f"sys/bus/pci/devices/{gpu.address}/numa_node")
+    return int(node) if node.isdecimal() else None
 
 
 def choose_gpus(system: System) -> Choice | None:
@@ -61,10 +69,12 @@ def choose_gpus(system: System) -> Choice | None:
         }
         if len(sizes) > 1:
             raise refuse("The scenarios use different numbers of GPUs.", "Give each size a file.")
-        needed = sizes.pop()
+        needed = sizes.pop() * system.engine.replicas
         gpus = gpus or _visible(vendor, inventory.gpus)[:needed]
         if len(gpus) != needed:
-            message = f"vLLM's parallel sizes use {needed} GPU(s), and it is given {len(gpus)}."
+            message = (
+                f"The replicas and parallel sizes use {needed} GPU(s), and are given {len(gpus)}."
+            )
             fix = f"Make engine.gpus (or {_VISIBLE[vendor][-1]}) and the sizes agree."
             raise refuse(message, fix)
     return Choice(vendor, tuple(gpus), inventory.software)

@@ -1,9 +1,12 @@
 """What a vendor's module reports. Each runs as a program, since a driver's library can print,
 crash or hang."""
 
+import csv
 import os
 import sys
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 
 import msgspec
 
@@ -15,6 +18,7 @@ class Gpu(msgspec.Struct, frozen=True, kw_only=True):
     handle: str  # what gives it to a container: a UUID, or a render node
     board: str  # the same for all slices of one GPU
     slice: str | None = None  # such as "MIG 3g.40gb"
+    address: str | None = None  # on the PCI bus, as sysfs spells it
     name: str | None = None
     device_id: str | None = None
     memory_bytes: int | None = None  # of the whole GPU
@@ -38,7 +42,28 @@ class Inventory(msgspec.Struct, frozen=True):
     broken: str | None = None  # why one that is there does not answer
 
 
-def report(take: Callable[[], Inventory]) -> None:
+class Reading(msgspec.Struct, frozen=True):
+    gpu: str
+    busy_percent: int | None
+    watts: float | None
+    megahertz: int | None
+    throttled_by: str | None
+
+
+def main(take: Callable[[], Inventory], read: Callable[[Sequence[str]], Iterable[Reading]]) -> None:
+    """With `watch FILE HANDLE...`, it records those GPUs each second until it is stopped."""
+    if sys.argv[1:2] != ["watch"]:
+        return _report(take)
+    with Path(sys.argv[2]).open("w", newline="", buffering=1) as file:
+        writer = csv.writer(file)
+        writer.writerow(["time", *Reading.__struct_fields__])
+        while True:
+            now = f"{time.time():.3f}"
+            writer.writerows([now, *msgspec.structs.astuple(one)] for one in read(sys.argv[3:]))
+            time.sleep(1)
+
+
+def _report(take: Callable[[], Inventory]) -> None:
     """Standard output gets the inventory alone: libraries print banners there."""
     with os.fdopen(os.dup(sys.stdout.fileno()), "wb") as output:
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())

@@ -1,16 +1,17 @@
 """NVIDIA GPUs, through NVML: `python -m mlperf_submit.probe.nvidia`."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import pynvml
 from msgspec.structs import replace
 
-from mlperf_submit.probe.gpu import Gpu, Inventory, report
+from mlperf_submit.probe.gpu import Gpu, Inventory, Reading, main
 
 T = TypeVar("T")
 
 _NVLINK_VERSIONS = dict(enumerate(("1.0", "2.0", "2.2", "3.0", "3.1", "4.0", "5.0", "6.0"), 1))
+_THROTTLES = {0x4: "power cap", 0x8: "hardware", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}
 _NO_SUCH_LINK = (pynvml.NVMLError_NotSupported, pynvml.NVMLError_InvalidArgument)
 
 
@@ -57,6 +58,7 @@ def _gpu(index: int, device: Any, boards: Mapping[str | None, str]) -> Gpu:
         index=index,
         handle=uuid,
         board=uuid,
+        address=(_ask(_address, device) or "")[-12:].lower() or None,
         name=_ask(pynvml.nvmlDeviceGetName, device),
         memory_bytes=memory.total if memory else None,
         host_link=_ask(_host_link, device),
@@ -117,5 +119,18 @@ def _nvlink(device: Any, links: list[int]) -> str:
     return f"{len(links)}x NVLink {_NVLINK_VERSIONS.get(version, '')}".rstrip()
 
 
+def read(handles: Sequence[str]) -> Iterator[Reading]:
+    pynvml.nvmlInit()
+    for uuid in handles:
+        device = pynvml.nvmlDeviceGetHandleByUUID(uuid)
+        use = _ask(pynvml.nvmlDeviceGetUtilizationRates, device)
+        milliwatts = _ask(pynvml.nvmlDeviceGetPowerUsage, device)
+        clock = _ask(pynvml.nvmlDeviceGetClockInfo, device, pynvml.NVML_CLOCK_SM)
+        reasons = _ask(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons, device) or 0
+        causes = dict.fromkeys(name for bit, name in _THROTTLES.items() if reasons & bit)
+        watts = milliwatts and milliwatts / 1000
+        yield Reading(uuid, use.gpu if use else None, watts, clock, " and ".join(causes))
+
+
 if __name__ == "__main__":
-    report(take_inventory)
+    main(take_inventory, read)

@@ -70,6 +70,13 @@ _ANSWERS = {
     "topo_get_link_type": lambda a, b: {"hops": 1, "type": 2},
     "get_clock_info": lambda h, kind: {"clk": "N/A", "max_clk": _card(h)[4 if kind else 3]},
     "get_power_cap_info": lambda h: {"power_cap": _card(h)[5] * 10**6},
+    "get_gpu_device_bdf": lambda h: f"0000:{h // _PARTS + 1:02x}:00.0",
+    "get_gpu_metrics_info": lambda h: {
+        "average_gfx_activity": 97,
+        "current_socket_power": _card(h)[5] - 10,
+        "current_gfxclk": _card(h)[3] - 300,
+        "throttle_status": "N/A",
+    },
     "get_gpu_ecc_enabled": lambda _: 0x40EF,
     "get_gpu_driver_info": lambda _: {"driver_name": "amdgpu", "driver_version": "6.14.14"},
     "get_rocm_version": lambda: (True, "7.0.2"),

@@ -36,5 +36,5 @@ def _engine(
             f"The image is not built for {toolkit}, so it would leave the GPUs unused.",
             f"Run: mlperf-submit build SYSTEM --update --target {images.TARGETS[devices.vendor]}",
         )
-    starter = ContainerLauncher(config, image, devices, runtime.name)
-    return ServerEngine(config, starter, software, progress, image)
+    starter = ContainerLauncher(config, image, runtime.name)
+    return ServerEngine(config, starter, software, progress, devices, image)

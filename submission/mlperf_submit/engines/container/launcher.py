@@ -28,7 +28,7 @@ from mlperf_submit.files import write_atomically
 from mlperf_submit.processes import Supervised
 from mlperf_submit.progress import Progress
 from mlperf_submit.resources import cache_dir
-from mlperf_submit.runs import Devices, Image
+from mlperf_submit.runs import Devices, Image, Placement
 
 OWNER = (
     "mlperf-submit.owner"  # a label: the folder whose lock is held while the container is needed
@@ -51,7 +51,6 @@ _GPU_FIXES = {
 class ContainerLauncher:
     config: EngineConfig
     image: Image
-    devices: Devices
     runtime: str
 
     @property
@@ -60,22 +59,24 @@ class ContainerLauncher:
         base = {"base image": self.image.base.id, "shm_size": self.config.shm_size or "the host's"}
         return {**self.config.env, **base, "executable": self.config.executable or "vllm"}
 
-    def shown(self, model: Model, arguments: Sequence[str]) -> str:
+    def shown(self, model: Model, arguments: Sequence[str], place: Placement) -> str:
         secrets = [f"--env={name}" for name in self.config.pass_env]
-        options = self._spec(model, arguments).for_a_command_line(self.runtime)
+        options = self._spec(model, arguments, place).for_a_command_line(self.runtime)
         return shlex.join([self.runtime, "run", "--rm", *secrets, *options])
 
     @contextmanager
-    def start(self, model: Model, arguments: Sequence[str], log: Path) -> Iterator[Supervised]:
+    def start(
+        self, model: Model, arguments: Sequence[str], place: Placement, log: Path
+    ) -> Iterator[Supervised]:
         secrets = {name: os.environ[name] for name in self.config.pass_env}
-        orders = {"secrets": secrets, "vendor": self.devices.vendor, "gpus": self.devices.handles}
+        orders = {"secrets": secrets, "vendor": place.devices.vendor, "gpus": place.devices.handles}
         Path(hub.HF_HUB_CACHE).mkdir(parents=True, exist_ok=True)
         with (
             connect(self.config.runtime) as runtime,
             _owned_folder() as folder,
             _lifeline(folder / "lifeline", orders) as lifeline,
         ):
-            spec = self._spec(model, arguments)
+            spec = self._spec(model, arguments, place)
             spec = replace(
                 spec,
                 command=(
@@ -87,22 +88,22 @@ class ContainerLauncher:
                 binds=(*spec.binds, Bind(lifeline, _LIFELINE)),
             )
             with _running(runtime, spec, folder) as container:
-                yield _Server(container, log, list(secrets.values()), self.devices)
+                yield _Server(container, log, list(secrets.values()), place.devices)
 
-    def _spec(self, model: Model, arguments: Sequence[str]) -> Spec:
+    def _spec(self, model: Model, arguments: Sequence[str], place: Placement) -> Spec:
         folders = {Path(name) for name in (model.id, model.tokenizer) if name and name[0] == "/"}
         # A snapshot in a hub cache holds only links to files elsewhere.
         folders |= {p.resolve().parent for f in folders for p in f.iterdir() if p.is_symlink()}
         folders |= set(map(Path, self.config.mounts))
         # vLLM's CUDA image asks for every GPU by default.
-        visible = ",".join(self.devices.handles) if self.devices.vendor == "nvidia" else "void"
+        visible = ",".join(place.devices.handles) if place.devices.vendor == "nvidia" else "void"
         hub_settings = {
             n: os.environ[n] for n in ("HF_ENDPOINT", "HF_HUB_OFFLINE") if n in os.environ
         }
         return Spec(
             image=self.image.tag,
             command=(self.config.executable or "vllm", *arguments),
-            devices=self.devices,
+            devices=place.devices,
             env={
                 "NVIDIA_VISIBLE_DEVICES": visible,
                 "HF_HUB_CACHE": str(_MODEL_CACHE),
@@ -115,6 +116,8 @@ class ContainerLauncher:
                 *(Bind(folder, folder) for folder in sorted(folders)),
             ),
             shm_size=self.config.shm_size,
+            cpus=place.cpus,
+            numa_nodes=place.numa_nodes,
         )
 
 

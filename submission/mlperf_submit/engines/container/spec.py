@@ -30,6 +30,8 @@ class Spec:
     env: Mapping[str, str] = field(default_factory=dict)
     binds: tuple[Bind, ...] = ()
     shm_size: str | None = None  # None shares the host's memory; Podman refuses both together
+    cpus: str | None = None
+    numa_nodes: str | None = None
     labels: Mapping[str, str] = field(default_factory=dict)
 
     def for_the_sdk(self) -> dict[str, Any]:
@@ -43,6 +45,8 @@ class Spec:
                 Mount(str(bind.target), str(bind.source), "bind", bind.read_only)
                 for bind in self.binds
             ],
+            "cpuset_cpus": self.cpus,
+            "cpuset_mems": self.numa_nodes,
             "network_mode": "host",
             "security_opt": [_NO_LABELS],
             **({"shm_size": self.shm_size} if self.shm_size else {"ipc_mode": "host"}),
@@ -59,6 +63,11 @@ class Spec:
         return [
             *("--network=host", f"--security-opt={_NO_LABELS}"),
             f"--shm-size={self.shm_size}" if self.shm_size else "--ipc=host",
+            *(
+                [f"--cpuset-cpus={self.cpus}", f"--cpuset-mems={self.numa_nodes}"]
+                if self.cpus
+                else []
+            ),
             *self._device_options(runtime),
             *(f"--env={name}={value}" for name, value in self.env.items()),
             *(f"--label={name}={value}" for name, value in self.labels.items()),

@@ -92,7 +92,7 @@ class StandIn:
         generations = [self._generate(*each, asked, fault) for each in enumerate(prompts)]
         usage = sum(map(len, prompts)), sum(len(each.ids) for each in generations)
         self._counters["prompt_tokens_total"] += usage[0]
-        self._counters["generation_tokens_total"] += usage[1]
+        self._counters["generation_tokens_total"] += usage[1] - (fault == "overcount")
         self._counters["prefix_cache_hits_total"] += usage[0] if fault == "cache-hits" else 0
         respond = self._stream if asked.get("stream") else self._whole
         async with self._seats:

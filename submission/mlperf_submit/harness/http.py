@@ -1,0 +1,161 @@
+"""HTTP/1.1 POST on kept-alive connections. This is all the HTTP that the harness has.
+
+A library's client costs several times as much for each piece of a stream. llhttp does the parsing.
+"""
+
+import asyncio
+import ssl
+import time
+from typing import Protocol, cast
+from urllib.parse import urlsplit
+
+from httptools import HttpParserError, HttpResponseParser
+
+_IDLE_SECONDS = 4  # vLLM closes an idle connection after 5
+_MOST_HELD_BYTES = 2**16
+_MAY_END_A_BODY = b"\r\n\r\n"  # as the last chunk does, and no other of vLLM's
+_END_BYTES = len(_MAY_END_A_BODY)
+
+
+class Listener(Protocol):
+    def on_part(self, data: bytes) -> bool:
+        """Takes more of a good answer's body. True if it can now wait for the rest in bulk."""
+
+    def on_end(self, status: int, rest: bytes) -> None: ...
+
+    def on_broken(self, cause: str) -> None: ...
+
+
+class Pool:
+    """The connections to one server: as many as there are requests open."""
+
+    def __init__(self, url: str, path: str, headers: dict[str, str]) -> None:
+        parts = urlsplit(url)
+        self._tls = ssl.create_default_context() if parts.scheme == "https" else None
+        self._address = parts.hostname, parts.port or (443 if self._tls else 80)
+        lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+        head = f"POST {parts.path}{path} HTTP/1.1\r\nHost: {parts.netloc}\r\n{lines}"
+        self._head = f"{head}Content-Length: ".encode()
+        self._connecting: set[asyncio.Task[None]] = set()
+        self.idle: list[_Connection] = []
+        self.resent = 0
+
+    def post(self, body: bytes, listener: Listener) -> None:
+        request = b"%b%d\r\n\r\n%b" % (self._head, len(body), body)
+        while self.idle:
+            if (connection := self.idle.pop()).is_fresh():
+                return connection.send(request, listener, is_reused=True)
+        return self.connect_and_send(request, listener)
+
+    def connect_and_send(self, request: bytes, listener: Listener) -> None:
+        self._connecting.add(task := asyncio.create_task(self._connect(request, listener)))
+        task.add_done_callback(self._connecting.discard)
+
+    async def _connect(self, request: bytes, listener: Listener) -> None:
+        loop, (host, port) = asyncio.get_running_loop(), self._address
+        try:
+            _, connection = await loop.create_connection(
+                lambda: _Connection(self), str(host), port, ssl=self._tls
+            )
+        except OSError as error:
+            listener.on_broken(str(error) or type(error).__name__)
+        else:
+            connection.send(request, listener, is_reused=False)
+
+
+class _Connection(asyncio.Protocol):
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
+        self._listener: Listener | None = None
+        self._unanswered: bytes | None = None  # a request on a reused connection, until it is heard
+        self._held: bytearray | None = None  # what has come since the listener chose to wait
+        self._body: list[bytes] = []
+        self._is_chunked = self._has_length = self._ends_by_closing = False
+        self._is_complete = self._is_kept = False
+        self._idle_since = 0.0
+        self.on_body = self._body.append  # this and the other on_ methods are for the parser
+        self._parser = HttpResponseParser(self)
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+
+    def is_fresh(self) -> bool:
+        if time.monotonic() - self._idle_since > _IDLE_SECONDS:
+            self._transport.close()
+        return not self._transport.is_closing()
+
+    def send(self, request: bytes, listener: Listener, *, is_reused: bool) -> None:
+        if self._transport.is_closing():
+            return listener.on_broken("the server closed it at once")
+        self._listener, self._unanswered = listener, request if is_reused else None
+        self._is_chunked = self._has_length = self._ends_by_closing = self._is_complete = False
+        return self._transport.write(request)
+
+    def data_received(self, data: bytes) -> None:
+        if (held := self._held) is not None:  # nearly every piece of a stream takes only this way
+            held += data
+            if held[-_END_BYTES:] != _MAY_END_A_BODY and len(held) < _MOST_HELD_BYTES:
+                return
+            data, self._held = bytes(held), None
+        self._unanswered = None
+        self._parse(data)
+
+    def _parse(self, data: bytes) -> None:
+        if not (listener := self._listener):
+            return self._transport.close()  # such as a proxy's 408 on an idle connection
+        try:
+            self._parser.feed_data(data)
+        except HttpParserError as error:
+            self._listener = None
+            self._transport.abort()
+            return listener.on_broken(f"the answer is not HTTP: {error}")
+        if self._is_complete:
+            return self._end(listener)
+        if self._body and self._parser.get_status_code() == 200:
+            can_wait = listener.on_part(self._take())
+            # Only between two chunks is it sure that the whole of the end is still to come.
+            if can_wait and self._is_chunked and data.endswith(b"\n\n\r\n"):
+                self._held = bytearray()
+        return None
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if (name := name.lower()) == b"transfer-encoding":
+            self._is_chunked = b"chunked" in value.lower()
+        elif name == b"content-length":
+            self._has_length = True
+
+    def on_headers_complete(self) -> None:
+        self._ends_by_closing = not (self._is_chunked or self._has_length)
+
+    def on_message_complete(self) -> None:
+        self._is_complete = self._parser.get_status_code() >= 200
+        self._is_kept = self._parser.should_keep_alive()
+
+    def connection_lost(self, error: Exception | None) -> None:
+        if self._held:
+            held, self._held = self._held, None
+            self._parse(bytes(held))
+        if not (listener := self._listener):
+            return
+        self._listener = None
+        if self._unanswered:  # the server closed an idle connection just as we came to use it
+            self._pool.resent += 1
+            self._pool.connect_and_send(self._unanswered, listener)
+        elif self._ends_by_closing and not error:
+            listener.on_end(self._parser.get_status_code(), self._take())
+        else:
+            listener.on_broken(str(error or "the server closed it before the answer's end"))
+
+    def _end(self, listener: Listener) -> None:
+        self._listener = None
+        if self._is_kept:
+            self._idle_since = time.monotonic()
+            self._pool.idle.append(self)
+        else:
+            self._transport.close()
+        listener.on_end(self._parser.get_status_code(), self._take())
+
+    def _take(self) -> bytes:
+        body = b"".join(self._body)
+        self._body.clear()
+        return body

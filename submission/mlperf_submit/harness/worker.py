@@ -1,0 +1,214 @@
+"""A worker: turns samples into requests, and sends back only each first token and each result.
+
+No request is tried again, since that would hide a failure in a latency.
+"""
+
+import asyncio
+import gc
+import os
+import socket
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import cast
+
+import msgspec
+import uvloop
+
+from mlperf_submit import responses
+from mlperf_submit.harness import beams
+from mlperf_submit.harness.answers import Answer, BadAnswer, Broken, error_message, read_whole
+from mlperf_submit.harness.bodies import Prompts
+from mlperf_submit.harness.forms import form_of
+from mlperf_submit.harness.http import Pool
+from mlperf_submit.harness.job import Job
+from mlperf_submit.harness.messages import BEAT, DONE, FAILED, FIRST, ISSUE, REPLY
+
+_PULSE_SECONDS = 0.05
+_PULSES_A_BEAT = 5
+
+Samples = Sequence[tuple[int, int]]  # LoadGen's id and the index of each
+
+
+def work(job: Job, link: socket.socket) -> None:
+    """Until the link closes."""
+
+    async def serve() -> None:
+        worker = Worker(job)
+        await asyncio.get_running_loop().connect_accepted_socket(lambda: worker, link)
+        await worker.keep_time()
+
+    gc.freeze()  # a full collection stops every stream for as long as it takes
+    uvloop.run(serve())
+
+
+class Worker(asyncio.Protocol):
+    def __init__(self, job: Job) -> None:
+        self.job, self.form, self.prompts = job, form_of(job), Prompts(Path(job.prompts))
+        self._key = os.environ[job.api_key_env].strip() if job.api_key_env else None
+        headers = {"Content-Type": self.form.content_type}
+        headers |= {"Authorization": f"Bearer {self._key}"} if self._key else {}
+        self.pools = [Pool(url, self.form.path, headers) for url in job.urls]
+        self._loop = asyncio.get_running_loop()
+        self._loop.set_exception_handler(self._on_a_bug)
+        self._unread = b""
+        self._batch: list[tuple[int, int]] = []
+        self._replies: list[bytes] = []
+        self._searches: set[asyncio.Task[None]] = set()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._link = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        data = self._unread + data
+        whole = len(data) - len(data) % ISSUE.size
+        self._unread = data[whole:]
+        for sample, index, server, has_more in ISSUE.iter_unpack(data[:whole]):
+            self._batch.append((sample, index))
+            if not has_more:
+                self._start(_Request(self, self._batch, server))
+                self._batch = []
+
+    def _start(self, request: "_Request") -> None:
+        if self.job.protocol == "beams":
+            self._searches.add(task := self._loop.create_task(request.search()))
+            task.add_done_callback(self._searches.discard)
+        else:
+            request.send()
+
+    def reply(
+        self,
+        kind: int,
+        server: int,
+        sample: int,
+        tokens: int,
+        data: bytes,
+        a: float = 0,
+        b: float = 0,
+    ) -> None:
+        """Whatever one turn of the loop brings goes in one write."""
+        if not self._replies:
+            self._loop.call_soon(self._flush)
+        self._replies += REPLY.pack(kind, server, sample, tokens, a, b, len(data)), data
+
+    def fail(self, cause: str, *, may_pass: bool) -> None:
+        cause = cause.replace(self._key, "***") if self._key else cause
+        self.reply(FAILED, 0, 0, may_pass, cause.encode(errors="replace"))
+
+    def _flush(self) -> None:
+        self._link.write(b"".join(self._replies))
+        self._replies.clear()
+
+    def _on_a_bug(self, loop: object, context: dict[str, object]) -> None:
+        self.fail(
+            f"{context.get('exception') or context['message']!r} in a worker.", may_pass=False
+        )
+
+    async def keep_time(self) -> None:
+        lag = 0.0
+        while not self._link.is_closing():
+            self.reply(BEAT, 0, 0, sum(pool.resent for pool in self.pools), b"", lag)
+            lag = 0.0
+            for _ in range(_PULSES_A_BEAT):
+                due = time.monotonic() + _PULSE_SECONDS
+                await asyncio.sleep(_PULSE_SECONDS)
+                lag = max(lag, time.monotonic() - due)
+
+
+class _Request:
+    """One request, for one sample or a batch."""
+
+    __slots__ = (
+        "_answers",
+        "_first_at",
+        "_parts",
+        "_samples",
+        "_sent_at",
+        "_server",
+        "_step",
+        "_worker",
+    )
+
+    def __init__(self, worker: Worker, samples: Samples, server: int) -> None:
+        job = worker.job
+        self._worker, self._samples, self._server = worker, samples, server
+        most, as_text = job.request["max_tokens"], job.protocol != "tokens"
+        self._answers = [Answer(most, as_text=as_text) for _ in samples]
+        self._parts: list[bytes] = []
+        self._step: asyncio.Future[bytes] | None = None
+        self._sent_at, self._first_at = time.monotonic(), 0.0
+
+    def send(self) -> None:
+        prompts = [self._worker.prompts[index] for _, index in self._samples]
+        self._post(prompts[0] if len(prompts) == 1 else b"[%b]" % b",".join(prompts))
+
+    async def search(self) -> None:
+        async def step(texts: Sequence[Sequence[int]]) -> list[dict[int, float]]:
+            self._step = asyncio.get_running_loop().create_future()
+            self._post(msgspec.json.encode(texts))
+            return beams.read_step(await self._step, len(texts))
+
+        (sample, index), job = self._samples[0], self._worker.job
+        prompt = msgspec.json.decode(self._worker.prompts[index])
+        lengths = range(job.request["min_tokens"], job.request["max_tokens"] + 1)
+        try:
+            best = await beams.search(step, prompt, job.request["beams"], lengths, job.end_tokens)
+        except BadAnswer as error:
+            return self._fail(error)
+        return self._worker.reply(DONE, self._server, sample, len(best), responses.pack(best, 8))
+
+    def _post(self, prompt: bytes) -> None:
+        form = self._worker.form
+        self._worker.pools[self._server].post(form.before + prompt + form.after, self)
+
+    def on_part(self, data: bytes) -> bool:
+        worker, answer = self._worker, self._answers[0]
+        if not worker.form.is_streamed:
+            self._parts.append(data)
+            return False
+        try:
+            answer.add_stream_bytes(data)
+        except BadAnswer as error:
+            self._fail(error)
+        if answer.ids and not self._first_at:
+            self._first_at = time.monotonic()
+            first = responses.pack(answer.ids[:1], 4)
+            worker.reply(FIRST, self._server, self._samples[0][0], 1, first)
+        return bool(self._first_at) or not worker.job.reports_first_token
+
+    def on_end(self, status: int, rest: bytes) -> None:
+        try:
+            if status != 200:
+                raise (Broken if status >= 500 else BadAnswer)(
+                    f"HTTP {status}: {error_message(rest)}"
+                )
+            self.on_part(rest)
+            body, self._parts = b"".join(self._parts), []
+            if self._step:
+                return self._step.set_result(body)
+            if not self._worker.form.is_streamed:
+                read_whole(body, self._answers)
+            for (sample, _), answer in zip(self._samples, self._answers, strict=True):
+                self._report(sample, answer)
+        except BadAnswer as error:
+            self._fail(error)
+        return None
+
+    def on_broken(self, cause: str) -> None:
+        self._fail(Broken(f"the connection failed: {cause}"))
+
+    def _report(self, sample: int, answer: Answer) -> None:
+        job, count, times = self._worker.job, answer.finish(), (0.0, 0.0)
+        if job.protocol != "tokens":
+            data = responses.text_response(job.protocol, answer.text)
+        else:
+            skipped = job.omits_first_token and bool(self._first_at)
+            data, count = responses.pack(answer.ids[skipped:], 4), count - skipped
+        if self._first_at:
+            per_token = (time.monotonic() - self._first_at) / max(1, count - 1)
+            times = self._first_at - self._sent_at, per_token
+        self._worker.reply(DONE, self._server, sample, count, data, *times)
+
+    def _fail(self, error: BadAnswer) -> None:
+        place = f"Sample {self._samples[0][1]} failed at {self._worker.job.urls[self._server]}"
+        self._worker.fail(f"{place}: {str(error).rstrip('.')}.", may_pass=isinstance(error, Broken))
