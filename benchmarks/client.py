@@ -153,12 +153,13 @@ def main() -> None:
     parser.add_argument("--turns", type=int, default=3)
     parser.add_argument("--format", choices=["text", "json"], default="text")
     options = parser.parse_args()
-    peers = {"aiohttp": sys.executable}
-    peers |= {"endpoints": options.endpoints} if options.endpoints else {}
+    fast = {"endpoints": options.endpoints} if options.endpoints else {}
+    # aiohttp falls behind at the rate of the larger chunks, and its figure would show only that.
+    loads = {"paced": (1, {"aiohttp": sys.executable, **fast}), "paced_16": (16, fast)}
     figures: dict[str, float] = {}
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        for prefix, chunk_tokens in (("paced", 1), ("paced_16", 16)):
+        for prefix, (chunk_tokens, peers) in loads.items():
             found = paced(folder, chunk_tokens, peers, options.turns)
             figures |= {f"{prefix}_{key}": value for key, value in found.items()}
         figures |= offline(folder) | first_token(folder)

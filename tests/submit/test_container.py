@@ -91,7 +91,7 @@ def test_a_killed_campaign_leaves_nothing_running_and_only_its_own_is_removed(bo
     podman("create", "--name=theirs", "--network=none", BASE, "true")
     with boxed.start("submit", boxed.save(), env={"MY_TOKEN": SECRET}) as process:
         try:
-            wait_for(lambda: list(boxed.store.rglob("status.json")) or process.poll(), 600)
+            wait_for(lambda: list(boxed.store.rglob("job.json")) or process.poll(), 600)
             (ours,) = set(podman.containers()) - {"theirs"}
             assert SECRET not in podman("inspect", ours)
         finally:

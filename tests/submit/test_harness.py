@@ -2,6 +2,7 @@
 
 import csv
 import os
+import re
 import sys
 from types import SimpleNamespace
 
@@ -22,6 +23,16 @@ from tests.support.servers import wait_for
 
 def rows(path):
     return list(csv.DictReader(path.read_text().splitlines())) if path.exists() else []
+
+
+@pytest.fixture
+def own_vllm(project):
+    """The stand-in as a local engine, which keeps the file's rates and can be bound to a node."""
+    command = project.root / "vllm"
+    stand_in = f'exec {sys.executable} -m mlperf_submit.engines.stand_in "$@"'
+    command.write_text(f'#!/bin/sh\n[ "$1" = --version ] && echo 0.32.0 && exit\n{stand_in}')
+    command.chmod(0o755)
+    project.engine.update(kind="local", executable="./vllm", gpus=[])
 
 
 @given(st.lists(st.integers(1, 9), min_size=1, max_size=8), st.integers(1, 5), st.data())
@@ -48,13 +59,9 @@ def test_workers_grow_with_the_load_as_far_as_the_cores_allow(monkeypatch):
 
 
 @pytest.mark.skipif(not placement.NODES.exists(), reason="this kernel has no NUMA")
-def test_replicas_and_workers_share_a_run_and_its_tokens_add_up(project):
+def test_replicas_and_workers_share_a_run_and_its_tokens_add_up(project, own_vllm):
     project.only("Server")
-    command = project.root / "vllm"
-    stand_in = f'exec {sys.executable} -m mlperf_submit.engines.stand_in "$@"'
-    command.write_text(f'#!/bin/sh\n[ "$1" = --version ] && echo 0.32.0 && exit\n{stand_in}')
-    command.chmod(0o755)
-    project.engine.update(kind="local", executable="./vllm", gpus=[], replicas=2, numa=[0, 0])
+    project.engine.update(replicas=2, numa=[0, 0])
     project.benchmark["harness"] = {"workers": 3, "coalesce_queries": True}
     done = project.submit()
     assert (done.returncode, "warning" in done.stderr) == (0, False), done.stderr
@@ -67,8 +74,7 @@ def test_replicas_and_workers_share_a_run_and_its_tokens_add_up(project):
     assert sorted(series) == ["0", "1"]
     assert all(values[-1] > 0 for values in series.values())
     readme = next(project.store.glob("tree/*/*/results/*/*/Server/README.md")).read_text()
-    assert readme.count("--port") == 2
-    assert readme.count("taskset --cpu-list") == 2
+    assert len(set(re.findall(r"taskset --cpu-list .* --port (\d+)", readme))) == 2
     assert "tokens were counted, and the servers generated" in readme
 
 
@@ -129,7 +135,7 @@ def test_a_client_near_its_limit_is_reported(tmp_path, reading, words):
     assert [warning.partition(" of the run")[0] for warning in found] == words
 
 
-def test_the_clients_load_is_recorded(project):
+def test_the_clients_load_is_recorded(project, own_vllm):
     project.only("Server")
     project.benchmark["scenarios"]["Server"]["target_qps"] = 0.5
     assert project.submit().returncode == 0

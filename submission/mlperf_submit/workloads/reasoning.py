@@ -43,14 +43,17 @@ def _read(path: Path, reading: Reading) -> list[Sample]:
 
 
 def _questions(*subsets: str, words: int = 40) -> list[stand_ins.Row]:
-    """Each begins with its answer. None asks for a program, which would need a sandbox."""
+    """Each has its answer after one word, since a response can lack its first token.
+
+    None asks for a program, which would need a sandbox.
+    """
     filler = " ".join(row["input"] for row in stand_ins.articles()).split() * 4
     rows = []
     for number in range(8):
         subset = subsets[number % len(subsets)]
         truth = str(number) if "aime" in subset else "ABCD"[number % 4]
         answer = rf"\boxed{{{truth}}}" if "aime" in subset else f"Answer: {truth}"
-        text = " ".join([answer, *filler[number : number + words]])
+        text = " ".join(["So", answer, *filler[number : number + words]])
         rows.append({"text_input": text, "dataset": subset, "ground_truth": truth})
     return rows
 
