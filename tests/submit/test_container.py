@@ -181,7 +181,10 @@ def test_through_the_sdk_alone(boxed, podman, sdk_only, install_gpus):
     boxed.engine["base_image"] = base
     boxed.only("Offline")
     assert not build(boxed, env=sdk_only)["reproducible"]
+    boxed.engine["replicas"] = 2
     assert boxed.submit(env=sdk_only).returncode == 0
+    assert [log.name for log in sorted(boxed.store.glob("servers/*"))] == ["1-2.log", "1.log"]
+    del boxed.engine["replicas"]
 
     install_gpus("H100")  # Podman's API drops the request for it, and says nothing
     boxed.engine.update(kind="container", gpus=[0])

@@ -47,10 +47,11 @@ def submit(
 
         with progress.step("Packaging, then checking the unpacked tarball"):
             contents = [session.contents() for session in sessions]
+            checkouts = (session.ready.system.reference_checkout for session in sessions)
             options = replace(
                 options,
                 round=first.round,
-                checkout=next(filter(None, (s.reference_checkout for s in systems.values())), None),
+                checkout=next(filter(None, checkouts), None),
                 planned=sum(len(b.scenarios) for s in systems.values() for b in s.benchmarks),
                 tolerated=rehearsal.EXPECTED_CODES if first.is_rehearsal else (),
                 scratch=_emptied(sessions[0], "packaging"),
