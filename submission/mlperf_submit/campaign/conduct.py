@@ -28,10 +28,6 @@ class Conductor:
     progress: Progress
     board: Board = field(default_factory=Board)
 
-    @property
-    def slots(self) -> list[Slot]:
-        return imports.needed(self.ledger.ready.system, self.ledger.store)
-
     def review(self, slots: Sequence[Slot], *, retry_failed: bool) -> list[Slot]:
         """The slots that are still empty, with why. A failure that stands stops the campaign."""
         for slot in slots:
@@ -124,4 +120,5 @@ class Conductor:
 
     def _post(self, running: Slot | None = None) -> None:
         name = running and running.name
-        self.board.runs = [self.ledger.row(slot, running=slot.name == name) for slot in self.slots]
+        slots = imports.needed(self.ledger.ready.system, self.ledger.store)
+        self.board.runs = [self.ledger.row(slot, running=slot.name == name) for slot in slots]

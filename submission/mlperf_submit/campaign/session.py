@@ -75,9 +75,7 @@ class Session:
             checklist.add("system description", self.description.contradictions, as_warnings=True)
             shutil.rmtree(self.store.root / "trials", ignore_errors=True)
             with self._conductor() as conductor:
-                own = [
-                    s for s in conductor.slots if not imports.find(self.ready.system, self.store, s)
-                ]
+                own = [s for s in self._slots if not imports.find(self.ready.system, self.store, s)]
                 conductor.try_out(own, checklist)
 
     def run(self, only: Sequence[str] = (), *, retry_failed: bool = False) -> None:
@@ -139,10 +137,10 @@ class Session:
 
     def _benchmark(self, conductor: Conductor, config: BenchmarkConfig) -> BenchmarkContents:
         papers, inputs = self.ready.papers[config.name], self.ready.inputs.get(config.name)
-        results = []
+        results, slots = [], self._slots
         for scenario in config.scenarios:
             runs, verdicts, notes = {}, {}, {}
-            for slot in (slot for slot in conductor.slots if slot.scenario is scenario):
+            for slot in (slot for slot in slots if slot.scenario is scenario):
                 attempt, judgement = conductor.ledger.finished(slot), conductor.judgement(slot)
                 if not attempt:
                     message = f"{slot.name} went stale while the campaign ran."

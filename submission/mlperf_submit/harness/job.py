@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from mlperf_submit.files import write_atomically
 from mlperf_submit.responses import Protocol
 
 JOB = "job.json"
@@ -49,9 +50,7 @@ class Status(msgspec.Struct):
     is_breakdown: bool = False  # whether that failure may pass
 
     def write(self, folder: Path) -> None:
-        draft = folder / f"{STATUS}.new"
-        draft.write_bytes(msgspec.json.encode(self))
-        draft.replace(folder / STATUS)
+        write_atomically(folder / STATUS, msgspec.json.encode(self), durable=False)
 
 
 def read_status(folder: Path) -> Status:

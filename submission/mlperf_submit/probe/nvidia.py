@@ -1,6 +1,7 @@
 """NVIDIA GPUs, through NVML: `python -m mlperf_submit.probe.nvidia`."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
 from typing import Any, TypeVar
 
 import pynvml
@@ -119,10 +120,15 @@ def _nvlink(device: Any, links: list[int]) -> str:
     return f"{len(links)}x NVLink {_NVLINK_VERSIONS.get(version, '')}".rstrip()
 
 
-def read(handles: Sequence[str]) -> Iterator[Reading]:
+@cache
+def _watched(uuid: str) -> Any:
     pynvml.nvmlInit()
+    return pynvml.nvmlDeviceGetHandleByUUID(uuid)
+
+
+def read(handles: Sequence[str]) -> Iterator[Reading]:
     for uuid in handles:
-        device = pynvml.nvmlDeviceGetHandleByUUID(uuid)
+        device = _watched(uuid)
         use = _ask(pynvml.nvmlDeviceGetUtilizationRates, device)
         milliwatts = _ask(pynvml.nvmlDeviceGetPowerUsage, device)
         clock = _ask(pynvml.nvmlDeviceGetClockInfo, device, pynvml.NVML_CLOCK_SM)
