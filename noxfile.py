@@ -22,6 +22,11 @@ COMMANDS = {  # each takes its arguments after --
     "package": "Turn any tree into a checked tarball: TREE -o FILE",
     "describe": "Print the system description: [SYSTEM] [-o FILE]",
     "build": "Build the pinned container: [SYSTEM] [--update]",
+    "deploy": "Put vLLM on a Kubernetes cluster: SYSTEM [--dry-run] [--delete]",
+    "tune": "Search for better engine settings: [SYSTEM] [--trials N]",
+    "quantize": "Compress a model with LLM Compressor: [SYSTEM] [--scheme NAME]",
+    "report": "Write the HTML report of a store, a tree or a tarball: PATH",
+    "init": "Make a submission project of your own: DIR",
     "check": "Check a tree or a tarball: PATH",
     "explain": "Show a rule, its source and its fix: CODE",
 }

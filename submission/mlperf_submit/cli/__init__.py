@@ -2,26 +2,16 @@
 
 import gc
 import os
+import pkgutil
 import signal
 import sys
+from collections.abc import Iterator
+from importlib import import_module
 from types import FrameType
 
 import click
 
 from mlperf_submit import __version__
-from mlperf_submit.cli.audit import audit
-from mlperf_submit.cli.build import build
-from mlperf_submit.cli.check import check
-from mlperf_submit.cli.describe import describe
-from mlperf_submit.cli.doctor import doctor
-from mlperf_submit.cli.explain import explain
-from mlperf_submit.cli.import_ import import_
-from mlperf_submit.cli.package import package
-from mlperf_submit.cli.plan import plan
-from mlperf_submit.cli.run import run
-from mlperf_submit.cli.score import score
-from mlperf_submit.cli.status import status
-from mlperf_submit.cli.submit import submit
 from mlperf_submit.errors import BadInput, Error, NotReady, RunFailed
 
 _EXIT_CODES = {BadInput: 2, NotReady: 3, RunFailed: 4}
@@ -35,24 +25,15 @@ class _Stopped(BaseException):
         self.signal = signal.Signals(number)
 
 
-@click.group(
-    commands=[
-        audit,
-        build,
-        check,
-        describe,
-        doctor,
-        explain,
-        import_,
-        package,
-        plan,
-        run,
-        score,
-        status,
-        submit,
-    ],
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
+def _commands() -> Iterator[click.Command]:
+    """A command is a module here, with a function of the same name."""
+    for module in pkgutil.iter_modules(__path__):
+        found = getattr(import_module(f"{__name__}.{module.name}"), module.name, None)
+        if isinstance(found, click.Command):
+            yield found
+
+
+@click.group(commands=list(_commands()), context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__)
 def cli() -> None:
     """From one YAML file to a checked MLPerf Inference submission."""
