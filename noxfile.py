@@ -9,7 +9,8 @@ nox.options.default_venv_backend = "uv|virtualenv"
 nox.options.reuse_venv = "yes"
 
 PYTHON = None if sys.version_info < (3, 14) else "3.13"  # LoadGen has no wheels for 3.14
-VLLM_ENV = "submission/mlperf_submit/engines/vllm_env"
+PACKAGE = "submission/mlperf_submit"
+VLLM_ENV = f"{PACKAGE}/engines/vllm_env"
 COMMANDS = {  # each takes its arguments after --
     "submit": "Make the runs and write the checked tarball: [SYSTEM] [--rehearse] [--simulate]",
     "plan": "List the runs, with their state and time: [SYSTEM]",
@@ -99,6 +100,7 @@ def lock(session: nox.Session) -> None:
         "requirements/nox.lock": ("--group=nox", "-c", "requirements/dev.lock"),
         vllm: ("requirements/vllm.in",),
         f"{VLLM_ENV}/source-tools.lock": ("requirements/source-tools.in", "-c", vllm, *shared),
+        f"{PACKAGE}/compression/llm-compressor.lock": ("requirements/llm-compressor.in",),
     }.items():
         session.run(
             *("uv", "pip", "compile", "--quiet", "--universal", "--python-version=3.11"),

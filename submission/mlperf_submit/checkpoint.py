@@ -10,13 +10,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import hf_hub_download
+from huggingface_hub import hf_hub_download, snapshot_download
 from huggingface_hub.errors import (
     HfHubHTTPError,
     HFValidationError,
     LocalEntryNotFoundError,
     RemoteEntryNotFoundError,
 )
+from huggingface_hub.utils.tqdm import disable_progress_bars
 from tokenizers import Tokenizer
 
 from mlperf_submit.config import Model, read_text
@@ -107,6 +108,20 @@ def hub_commit(model: Model) -> str:
     return _config_file(model).parent.name
 
 
+def download(model: Model, patterns: Sequence[str]) -> Path:
+    """A folder with those of the model's files that match."""
+    if model.folder:
+        return model.folder
+    disable_progress_bars()  # they would tear the caller's own
+    try:
+        found = snapshot_download(
+            model.id, revision=model.revision, allow_patterns=list(patterns), ignore_patterns="*/*"
+        )
+    except (HfHubHTTPError, OSError) as error:
+        raise _not_fetched(model.id, error) from error
+    return Path(found)
+
+
 def folder_digest(folder: Path) -> str:
     return folder_checksum([p for p in folder.iterdir() if p.is_file() and p.name[0] != "."])
 
@@ -130,11 +145,15 @@ def _file(source: str, name: str, revision: str | None) -> Path | None:
         message = f"{source} is neither a folder nor a name on the Hugging Face Hub."
         raise BadInput(message, "Check the names under model.") from error
     except (HfHubHTTPError, LocalEntryNotFoundError, OSError) as error:
-        raise NotReady(
-            f"{name} of {source} cannot be fetched: {str(error).splitlines()[0]}",
-            "Check the name, the revision and the network. For a gated model, accept its licence "
-            "and export HF_TOKEN. A folder works too.",
-        ) from error
+        raise _not_fetched(f"{name} of {source}", error) from error
+
+
+def _not_fetched(what: str, error: Exception) -> NotReady:
+    return NotReady(
+        f"{what} cannot be fetched: {str(error).splitlines()[0]}",
+        "Check the name, the revision and the network. For a gated model, accept its licence "
+        "and export HF_TOKEN. A folder works too.",
+    )
 
 
 def _json(path: Path | None) -> dict[str, Any]:

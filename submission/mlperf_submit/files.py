@@ -37,11 +37,15 @@ def checksum(path: Path, like: str) -> str:
     return found
 
 
+def checksums(paths: Sequence[Path]) -> dict[str, str]:
+    """Each file's SHA-256, by its name."""
+    with ThreadPoolExecutor() as pool:
+        return dict(pool.map(lambda path: (path.name, checksum(path, "sha256")), paths))
+
+
 def folder_checksum(paths: Sequence[Path]) -> str:
     """Of the files' names and content, wherever they are."""
-    with ThreadPoolExecutor() as pool:
-        digests = pool.map(lambda path: (path.name, checksum(path, "sha256")), paths)
-        return f"sha256:{fingerprint(dict(digests))}"
+    return f"sha256:{fingerprint(checksums(paths))}"
 
 
 def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> None:

@@ -5,9 +5,9 @@ import pytest
 from aiohttp import web
 
 from mlperf_submit.config import Model
-from mlperf_submit.engines import vllm_env
+from mlperf_submit.engines import vllm_env, workshop
 from mlperf_submit.engines.server import arguments
-from mlperf_submit.engines.vllm_env import source, workshop
+from mlperf_submit.engines.vllm_env import pins
 from mlperf_submit.errors import BadInput, NotReady
 from mlperf_submit.progress import Progress
 from tests.support.servers import serving
@@ -107,6 +107,6 @@ def test_the_source_route_checks_for_a_compiler_before_it_downloads(monkeypatch)
 
 
 def test_the_source_route_leaves_out_the_gpu_packages():
-    kept = source.without_gpu_packages(workshop.LOCK.read_text())
+    kept = workshop.without_gpu_packages(pins.LOCK.read_text())
     assert f"\nvllm=={vllm_env.VERSION} \\\n    --hash=" in kept
     assert not any(f"\n{name}" in kept for name in ("torch", "triton", "nvidia", "flashinfer"))

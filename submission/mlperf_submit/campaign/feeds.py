@@ -17,6 +17,7 @@ from mlperf_submit.workloads import (
     INTERACTIVE,
     MAIN,
     WORKLOADS,
+    DataFile,
     Media,
     Reading,
     Sample,
@@ -77,16 +78,21 @@ def role_of(workload: Workload, config: BenchmarkConfig, scenario: str, kind: st
 
 
 def locate(workload: Workload, config: BenchmarkConfig, role: str) -> Data:
-    """A further file is looked for in the folder of the first, and in the one above that."""
     file, main = workload.files[role], config.data
     if given := main if role == MAIN else config.more_data.get(role):
         return replace(given, path=provenance.locate(given.path, file))
     if file.revision:
         return Data(main.path.with_name(file.name.rpartition("/")[2]))
-    near = main.path if main.path.is_dir() else main.path.parent
+    return Data(near_the_data(config, file))
+
+
+def near_the_data(config: BenchmarkConfig, file: DataFile) -> Path:
+    """In the folder of the benchmark's data, or in one beside that."""
+    main = config.data.path
+    near = main if main.is_dir() else main.parent
     sibling = next(iter(sorted(near.parent.glob(f"*/{file.name}"))), near / file.name)
-    found = provenance.locate(near, file) if main.path.is_dir() else near / file.name
-    return Data(found if found.exists() else sibling)
+    found = provenance.locate(near, file) if main.is_dir() else near / file.name
+    return found if found.exists() else sibling
 
 
 def load_feed(
@@ -120,6 +126,29 @@ def load_feed(
             f"{data.path} is not MLCommons' file: its checksum is {found}.",
             f"{download}\nTo use this one, declare it as {{path: ..., checksum: {found}}}",
         )
+    samples = read_samples(system, config, data, checkpoint, is_official=is_official)
+    if strict and len(samples) != (wanted := _count(config, role)):
+        message = f"{data.path} has {len(samples):,} samples, not {wanted:,}."
+        raise refuse(message, "Use the whole data set, or --rehearse.")
+    most = file.max_new_tokens
+    if system.is_rehearsal:
+        samples, most = (
+            samples[: system.rehearsal_samples],
+            min(most, system.rehearsal_tokens or most),
+        )
+    request = {"max_tokens": most, **workload.sampling}
+    return Feed(data.path, found, is_official, samples, request, most)
+
+
+def read_samples(
+    system: System,
+    config: BenchmarkConfig,
+    data: Data,
+    checkpoint: Checkpoint | None,
+    *,
+    is_official: bool | None,
+) -> list[Sample]:
+    workload = workload_of(system, config)
     reading = Reading(
         checkpoint,
         may_unpickle=bool(is_official or data.trust_pickle),
@@ -140,17 +169,7 @@ def load_feed(
                 "Use the model that the data was prepared for, or the open division.",
             )
         samples = workload.read(data.path, replace(reading, retokenize=True))
-    if strict and len(samples) != (wanted := _count(config, role)):
-        message = f"{data.path} has {len(samples):,} samples, not {wanted:,}."
-        raise refuse(message, "Use the whole data set, or --rehearse.")
-    most = file.max_new_tokens
-    if system.is_rehearsal:
-        samples, most = (
-            samples[: system.rehearsal_samples],
-            min(most, system.rehearsal_tokens or most),
-        )
-    request = {"max_tokens": most, **workload.sampling}
-    return Feed(data.path, found, is_official, samples, request, most)
+    return samples
 
 
 def _count(config: BenchmarkConfig, role: str) -> float:

@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from mlperf_check import schemas
 from mlperf_submit.config import BenchmarkConfig, System, read_text
 from mlperf_submit.errors import BadInput
+from mlperf_submit.packaging.documents import render
 from mlperf_submit.probe.description import FROM_THE_ENGINE, Description
+from mlperf_submit.probe.quantization import AGAIN, Provenance
+from mlperf_submit.workloads import WORKLOADS
 
 _MAX_CALIBRATION_MIB = 10
 
@@ -20,13 +23,21 @@ class Paperwork:
     measurements: Mapping[str, Mapping[str, str]]  # by scenario
     is_quantized: bool
     has_imports: bool
+    provenance: Provenance = field(default_factory=Provenance)
 
     @property
-    def calibration(self) -> str | None:
-        """None until there is a finished document."""
+    def written(self) -> str | None:
+        """The user's calibration document, once it is finished."""
         path = self.config.calibration
         text = read_text(path, _MAX_CALIBRATION_MIB).strip() if path and path.exists() else ""
         return text if text and not re.search(r"\b(TODO|TBD|FIXME)\b", text) else None
+
+    @property
+    def calibration(self) -> str | None:
+        """The checkpoint's own account, and then the user's."""
+        record = self.provenance.record
+        generated = render("quantization", record=record).strip() if record else None
+        return "\n\n".join(dict.fromkeys(filter(None, (generated, self.written)))) or None
 
 
 def undeclared_fields(system: System, description: Description) -> Iterator[BadInput]:
@@ -55,19 +66,41 @@ def missing_documents(system: System, papers: Paperwork) -> Iterator[BadInput]:
     ):
         message = f"The model's files do not give {', '.join(unknown)}."
         yield error((*keys, "measurements"), message, _to_paste(name, "measurements", unknown))
-    if config.calibration and config.calibration.exists() and not papers.calibration:
-        message = f"{config.calibration} is empty, or still has a TODO, TBD or FIXME."
-        yield error((*keys, "calibration"), message, "Finish it.")
-    elif (papers.is_quantized or config.calibration) and not papers.calibration:
-        why = f"{config.calibration} is not there" if config.calibration else "it runs quantized"
-        yield error(
-            (*keys, "calibration"),
-            f"{name} needs a calibration document: {why}.",
-            "Describe the quantization in a Markdown file, and name it under calibration.",
-        )
+    yield from _calibration_problems(system, papers)
     if papers.has_imports and not (config.source and config.source.is_dir()):
         message = f"The tree needs the code of the harness that made {name}'s imported runs."
         yield error((*keys, "source"), message, "Name its folder under source.")
+
+
+def _calibration_problems(system: System, papers: Paperwork) -> Iterator[BadInput]:
+    config, provenance, error = papers.config, papers.provenance, system.document.error
+    name, path = config.name, config.calibration
+    model, document = (("benchmarks", name, key) for key in ("model", "calibration"))
+    if provenance.changed:
+        files = ", ".join(provenance.changed)
+        message = f"The checkpoint of {name} has changed since it was quantized: {files}."
+        yield error(model, message, f"Restore those files. Or: {AGAIN}")
+    if provenance.is_rehearsal or not _has_own_samples(config, provenance):
+        message = f"The checkpoint of {name} was not calibrated with MLCommons' samples for it."
+        yield error(model, message, f"{AGAIN} Give it MLCommons' calibration file.")
+    if path and path.exists() and not papers.written:
+        yield error(document, f"{path} is empty, or still has a TODO, TBD or FIXME.", "Finish it.")
+    elif (path and not papers.written) or (
+        papers.is_quantized and not papers.calibration and not provenance.changed
+    ):
+        why = f"{path} is not there" if path else "it runs quantized"
+        fix = "Describe the quantization in a Markdown file, and name it under calibration."
+        if provenance.record:
+            fix = "Remove this key: the checkpoint has its own document."
+        yield error(document, f"{name} needs a calibration document: {why}.", fix)
+
+
+def _has_own_samples(config: BenchmarkConfig, provenance: Provenance) -> bool:
+    """One benchmark's calibration file does not serve for another."""
+    if not provenance.record or not (samples := provenance.record.samples):
+        return True
+    file = WORKLOADS[config.official].calibration
+    return bool(file and samples.checksum in file.checksums)
 
 
 def _to_paste(parent: str, key: str, fields: Sequence[str]) -> str:

@@ -26,6 +26,7 @@ from mlperf_submit.packaging.official import require_checker
 from mlperf_submit.probe.description import describe
 from mlperf_submit.probe.hardware import Hardware
 from mlperf_submit.probe.measurements import is_quantized, measurements
+from mlperf_submit.probe.quantization import Provenance, provenance_of
 from mlperf_submit.progress import Progress
 from mlperf_submit.runs import ACCURACY, PERFORMANCE
 
@@ -71,9 +72,11 @@ def examine(system: System, store: Store, stand_ins: Path, progress: Progress) -
         needs_inputs = to_run or imports.need_scoring(system, store, own)
         if needs_inputs and (loaded := load_inputs(system, own, checklist)):
             inputs[config.name] = loaded
-        papers[config.name] = _paperwork(system, store, config, inputs.get(config.name))
-        if needs_inputs and config.name not in inputs:  # then their gaps would only be its echo
-            papers[config.name] = Paperwork(config, {}, False, False)
+        papers[config.name] = Paperwork(config, {}, False, False)
+        if config.name in inputs or not needs_inputs:  # or their gaps would only echo its errors
+            gather = partial(_paperwork, system, store, config, inputs.get(config.name))
+            if gathered := checklist.attempt(f"{config.name} documents", gather):
+                papers[config.name] = gathered
 
     gaps = {"READMEs": list(paperwork.missing_command(system))}
     if hardware:
@@ -108,14 +111,16 @@ def _paperwork(
     system: System, store: Store, config: BenchmarkConfig, inputs: Inputs | None
 ) -> Paperwork:
     checkpoint = inputs.checkpoint if inputs else None
+    provenance = provenance_of(checkpoint) if checkpoint else Provenance()
     described, quantized = dict[str, dict[str, str]](), False
     for scenario in config.scenarios:
         brought = imports.measurements(system, store, Slot(config, scenario, PERFORMANCE))
-        found = measurements(checkpoint, scenario.vllm) if checkpoint else {}
+        found = measurements(checkpoint, scenario.vllm, provenance.record) if checkpoint else {}
         described[scenario.name] = fields = {**found, **brought, **config.measurements}
         quantized |= is_quantized(checkpoint, scenario.vllm, fields)
     own = (slot for slot in slots_of(system) if slot.benchmark.name == config.name)
-    return Paperwork(config, described, quantized, any(imports.find(system, store, s) for s in own))
+    has_imports = any(imports.find(system, store, slot) for slot in own)
+    return Paperwork(config, described, quantized, has_imports, provenance)
 
 
 def _without_http(system: System, inputs: Mapping[str, Inputs]) -> Iterator[Error]:

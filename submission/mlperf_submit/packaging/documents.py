@@ -37,6 +37,6 @@ def _code(value: object) -> str:
     return f"{fence}{pad}{text}{pad}{fence}"
 
 
-def _block(text: str) -> str:
+def _block(text: str, language: str = "sh") -> str:
     fence = _fence(text, 3)
-    return f"{fence}sh\n{text.strip()}\n{fence}"
+    return f"{fence}{language}\n{text.strip()}\n{fence}"

@@ -4,6 +4,7 @@ from typing import Any
 
 from mlperf_submit.checkpoint import Checkpoint
 from mlperf_submit.config import VllmSettings
+from mlperf_submit.probe.quantization import Quantization
 
 _TYPES = {
     "bfloat16": "bf16",
@@ -16,7 +17,9 @@ _TYPE_KEYS = ("dtype", "torch_dtype")
 _UNCHANGED = "none"
 
 
-def measurements(checkpoint: Checkpoint, flags: VllmSettings) -> dict[str, str]:
+def measurements(
+    checkpoint: Checkpoint, flags: VllmSettings, record: Quantization | None = None
+) -> dict[str, str]:
     config, model = checkpoint.config, checkpoint.model
     language = config.get("text_config") or {}  # where a model has several parts
     stored = next((c[k] for c in (config, language) for k in _TYPE_KEYS if c.get(k)), "")
@@ -25,7 +28,8 @@ def measurements(checkpoint: Checkpoint, flags: VllmSettings) -> dict[str, str]:
     changes = [f"cast to {weights} when loaded"] if weights != _TYPES.get(stored, stored) else []
     if quantization := config.get("quantization_config"):
         weights = _quantized_type(quantization)
-        changes = [f"quantization ({quantization.get('quant_method', 'see the checkpoint')})"]
+        method = quantization.get("quant_method", "see the checkpoint")
+        changes = [record.summary if record else f"quantization ({method})"]
     elif method := flags.get("quantization"):
         weights, changes = (
             "fp8" if method == "fp8" else "",
@@ -33,10 +37,11 @@ def measurements(checkpoint: Checkpoint, flags: VllmSettings) -> dict[str, str]:
         )
     if (cache := flags.get("kv-cache-dtype", "auto")) != "auto":
         changes.append(f"{cache} KV cache")
+    served = "@".join(filter(None, (model.id, model.revision)))
     return {
         "input_data_types": "int32",
         "retraining": "no",
-        "starting_weights_filename": "@".join(filter(None, (model.id, model.revision))),
+        "starting_weights_filename": record.source if record else served,
         "weight_data_types": weights,
         "weight_transformations": ", ".join(changes) or (_UNCHANGED if config else ""),
     }

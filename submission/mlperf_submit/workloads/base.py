@@ -51,7 +51,7 @@ class Reading:
 class DataFile:
     name: str  # as MLCommons names it
     how_to_get: str
-    max_new_tokens: int
+    max_new_tokens: int = 0
     checksums: tuple[str, ...] = ()
     revision: str | None = None  # of a data set on the hub, which is a folder
 
@@ -75,6 +75,7 @@ class Workload:
     write_stand_in: Callable[[Path, int], Mapping[str, Path]]  # and folder/model; data by role
     script: Script
     omits_first_token: bool = False  # from the response, when it has been reported apart
+    calibration: DataFile | None = None  # if MLCommons publishes one, with its checksum
 
 
 GREEDY = {

@@ -51,8 +51,9 @@ def _read(path: Path, reading: Reading) -> list[Sample]:
 
 def _whole_prompt(row: _Row) -> str:
     """An article comes without its instruction. OpenOrca's `input` is whole."""
-    template = row.instruction.get("llama") if isinstance(row.instruction, dict) else None
-    return template.replace("{input}", row.input) if template else row.input
+    given = row.instruction
+    template = (given.get("llama") if isinstance(given, dict) else given) or ""
+    return template.replace("{input}", row.input) if "{input}" in template else row.input
 
 
 def _read_long(path: Path, reading: Reading) -> list[Sample]:
@@ -98,6 +99,11 @@ LLAMA31_8B = Workload(
     script=Script(
         "language/llama3.1-8b/evaluation.py", f"{_SCRIPT_ARGUMENTS} --model-name {{model}}"
     ),
+    calibration=DataFile(
+        "cnn_dailymail_calibration.json",
+        from_mlcommons("llama3-1-8b-cnn-dailymail-calibration"),
+        checksums=("md5:706268fffad9bc1d93be9b29261116d7",),
+    ),
 )
 LLAMA31_8B_EDGE = replace(
     LLAMA31_8B,
@@ -129,6 +135,11 @@ LLAMA2_70B = replace(
         "language/llama2-70b/evaluate-accuracy.py",
         f"{_SCRIPT_ARGUMENTS} --checkpoint-path {{model}}",
     ),
+    calibration=DataFile(
+        "open_orca_gpt4_tokenized_llama.calibration_1000.pkl.gz",
+        from_mlcommons("llama-2-70b-open-orca-dataset"),
+        checksums=("md5:d04917e08afb675640c9d7a5bb9b5e2a",),
+    ),
 )
 LLAMA31_405B = Workload(
     files={
@@ -145,4 +156,9 @@ LLAMA31_405B = Workload(
     read=_read_long,
     write_stand_in=_write_long_stand_in,
     script=replace(LLAMA2_70B.script, path="language/llama3.1-405b/evaluate-accuracy.py"),
+    calibration=DataFile(
+        "mlperf_llama3.1_405b_calibration_dataset_512_processed_fp16_eval.pkl",
+        from_mlcommons("llama3-1-405b-calibration-dataset-512"),
+        checksums=("md5:c5f0b704fc4a94129a7ff2cd2c248932",),
+    ),
 )

@@ -101,6 +101,11 @@ GPT_OSS = Workload(
         runs_programs=True,
     ),
     omits_first_token=True,
+    calibration=DataFile(
+        "calibration_unique_sampled1024.parquet",
+        _GPT_OSS_DATA,
+        checksums=("md5:3455fea2a2afceb69bdabace1ea90714",),
+    ),
 )
 DEEPSEEK_R1 = Workload(
     files={
@@ -120,5 +125,10 @@ DEEPSEEK_R1 = Workload(
         "language/deepseek-r1/eval_accuracy.py",
         "--input-file {log} --dataset-file {data} --output-file {out}/graded.pkl",
         runs_programs=True,
+    ),
+    calibration=DataFile(
+        "mlperf_deepseek_r1_calibration_dataset_500_fp8_eval.pkl",
+        from_mlcommons("deepseek-r1-datasets-fp8-eval"),
+        checksums=("md5:3f652e0b96b9342ebfe98c00593a5a4e",),
     ),
 )

@@ -2,15 +2,13 @@
 
 import hashlib
 import os
-import shutil
 import urllib.request
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from mlperf_submit.engines.vllm_env import source
-from mlperf_submit.engines.vllm_env.workshop import LOCK, VERSION, Workshop
+from mlperf_submit.engines.vllm_env.pins import LOCK, VERSION
+from mlperf_submit.engines.workshop import Workshop, is_ready
 from mlperf_submit.errors import BadInput
 from mlperf_submit.progress import Progress
 from mlperf_submit.resources import cache_dir
@@ -33,7 +31,7 @@ class Installation:
 
 def _cuda(shop: Workshop) -> None:
     shop.create()
-    shop.install("Installing vLLM for CUDA", "--no-deps", "--require-hashes", "-r", LOCK)
+    shop.install_locked("Installing vLLM for CUDA", LOCK)
 
 
 def _rocm(shop: Workshop) -> None:
@@ -69,7 +67,7 @@ def choose_route(gpu_vendor: str | None) -> str:
 def find(gpu_vendor: str | None) -> Installation | None:
     """What `install` would give, if that is already set up."""
     route = _settled_route(gpu_vendor)
-    return _installation(route) if route and _is_ready(_folder(route)) else None
+    return _installation(route) if route and is_ready(_folder(route)) else None
 
 
 def _settled_route(gpu_vendor: str | None) -> str | None:
@@ -79,29 +77,13 @@ def _settled_route(gpu_vendor: str | None) -> str | None:
         return {"nvidia": "cuda", "amd": "rocm"}[gpu_vendor]
     # What is already set up comes first, so that a passing network fault does not swap the
     # engine under a campaign.
-    return next((route for route in ("cpu", "source") if _is_ready(_folder(route))), None)
+    return next((route for route in ("cpu", "source") if is_ready(_folder(route))), None)
 
 
 def install(route: str, progress: Progress) -> Installation:
     """Set up vLLM by `route`, unless an earlier call finished doing so."""
-    folder = _folder(route)
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder.with_name(f"{folder.name}.lock"))
-    try:
-        lock.acquire(timeout=0)
-    except Timeout:
-        with progress.step("Waiting for another mlperf-submit to set up vLLM"):
-            lock.acquire()
-    shop = Workshop(folder, progress)
-    try:
-        if not _is_ready(folder):
-            progress.note(f"Setting up vLLM {VERSION} by the {route} route, once, in {folder}")
-            shutil.rmtree(folder, ignore_errors=True)
-            folder.mkdir()
-            _ROUTES[route](shop)
-            (folder / "ready").touch()
-    finally:
-        lock.release()
+    shop = Workshop(_folder(route), progress, "set engine.executable to a vLLM that you have")
+    shop.provide(f"vLLM {VERSION} by the {route} route", _ROUTES[route])
     return _installation(route)
 
 
@@ -113,11 +95,6 @@ def _folder(route: str) -> Path:
     """Named after the pins and the patch, so that a change to either gets a new environment."""
     recipe = hashlib.sha256(LOCK.read_bytes() + source.PATCH.read_bytes()).hexdigest()[:8]
     return cache_dir() / f"vllm-{VERSION}-{route}-{recipe}"
-
-
-def _is_ready(folder: Path) -> bool:
-    # The interpreter is a link, which dangles once the Python that made it is removed.
-    return (folder / "ready").exists() and (folder / "env/bin/python").exists()
 
 
 def _can_reach(url: str) -> bool:

@@ -17,7 +17,8 @@ from pathlib import Path
 import patch_ng
 import psutil
 
-from mlperf_submit.engines.vllm_env.workshop import LOCK, VERSION, Workshop
+from mlperf_submit.engines.vllm_env.pins import LOCK, VERSION
+from mlperf_submit.engines.workshop import Workshop
 from mlperf_submit.errors import NotReady
 from mlperf_submit.processes import Child, spawn
 from mlperf_submit.progress import Step
@@ -25,11 +26,6 @@ from mlperf_submit.progress import Step
 PATCH = Path(__file__).with_name("cpu-kernels.patch")
 _TOOLS_LOCK = Path(__file__).with_name("source-tools.lock")
 _SOURCE_SHA256 = "d2c957d5eee3d0985012151315ddc62cbe0cd368fc96a5fc3510438d9dddf2ad"
-_TORCH = "torch==2.13.0+cpu"
-_GPU_ONLY = re.compile(
-    r"cuda-|nvidia-|nccl|nvtx|pynvvideocodec|torch|triton|flashinfer|humming|quack|tilelang"
-    r"|tokenspeed|z3-solver|fastsafetensors|instanttensor"
-)
 _KERNELS = (  # the slowest to compile come first
     "cpu_attn",
     "sgl-kernels/fla",
@@ -56,21 +52,12 @@ _BYTES_PER_COMPILER = 3 * 2**30
 def build(shop: Workshop) -> None:
     compiler = _compiler()
     shop.create()
-    requirements = shop.folder / "requirements.txt"
-    requirements.write_text(without_gpu_packages(LOCK.read_text()))
-    pinned = ("--no-deps", "--require-hashes", "-r", requirements, "-r", _TOOLS_LOCK)
-    shop.install("Installing vLLM and its dependencies", *pinned)
-    _install_torch(shop)
+    shop.install_for_the_cpu("Installing vLLM and its dependencies", LOCK, _TOOLS_LOCK)
     source = _download_source(shop)
     site = next(shop.folder.glob("env/lib/python*/site-packages"))
     _patch(source, site)
     _compile(shop, compiler, source, site)
     shutil.rmtree(source)
-
-
-def without_gpu_packages(lock: str) -> str:
-    entries = re.split(r"^(?=\w)", lock, flags=re.MULTILINE)
-    return "".join(entry for entry in entries if not _GPU_ONLY.match(entry))
 
 
 def _compiler() -> str:
@@ -86,15 +73,6 @@ def _compiler() -> str:
         f"The source route compiles vLLM's CPU kernels, and there is no {name} on PATH.",
         "Install g++ 12 or later (apt-get install g++, dnf install gcc-c++), or set CXX.",
     )
-
-
-def _install_torch(shop: Workshop) -> None:
-    title = "Installing PyTorch for the CPU"
-    try:
-        # pip goes first: it knows the mirror or wheel folder of a machine behind a firewall.
-        shop.run(title, [shop.python, "-m", "pip", "install", "--no-deps", _TORCH])
-    except NotReady:
-        shop.install(f"{title}, from its makers", "--no-deps", "--torch-backend", "cpu", _TORCH)
 
 
 def _download_source(shop: Workshop) -> Path:

@@ -1,0 +1,115 @@
+"""`mlperf-submit quantize`"""
+
+import json
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+import msgspec
+
+from mlperf_submit.cli import options
+from mlperf_submit.compression.schemes import SCHEMES
+
+if TYPE_CHECKING:
+    from mlperf_submit.config import BenchmarkConfig, Model, System
+
+
+@click.command()
+@options.system
+@click.option(
+    "--scheme",
+    type=click.Choice(list(SCHEMES), case_sensitive=False),
+    default="fp8",
+    show_default=True,
+    help="The number format, and how to reach it.",
+)
+@click.option("--benchmark", metavar="NAME", help="Which one, if SYSTEM has several.")
+@click.option(
+    "--model",
+    metavar="MODEL",
+    help="A hub name, NAME@REVISION or a folder.  [default: the benchmark's model in SYSTEM]",
+)
+@click.option("--kv-cache", is_flag=True, help="Also calibrate FP8 scales for the KV cache.")
+@click.option(
+    "--ignore", multiple=True, metavar="LAYER", help="Leave a layer as it is: a name or re:PATTERN."
+)
+@click.option(
+    "--calibration-data",
+    type=click.Path(exists=True, path_type=Path),
+    help="MLCommons' calibration file.  [default: looked for beside the benchmark's data]",
+)
+@click.option(
+    "--samples", type=click.IntRange(min=1), metavar="N", help="Use only the first N samples."
+)
+@click.option("--rehearse", is_flag=True, help="Take other samples, and mark the checkpoint so.")
+@click.option("--python", metavar="PYTHON", help="One with an LLM Compressor of your own.")
+@click.option(
+    "--output",
+    "-o",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="The new checkpoint's folder.  [default: models/MODEL-SCHEME]",
+)
+@options.output_format()
+def quantize(
+    name: str,
+    scheme: str,
+    benchmark: str | None,
+    model: str | None,
+    kv_cache: bool,
+    ignore: tuple[str, ...],
+    calibration_data: Path | None,
+    samples: int | None,
+    rehearse: bool,
+    python: str | None,
+    output: Path | None,
+    output_format: str,
+) -> None:
+    """Quantize a model of SYSTEM with LLM Compressor and MLCommons' calibration samples.
+
+    The checkpoint carries its recipe, its digest and its calibration document, which go into
+    every submission that uses it. The last line of output is its folder.
+
+    \b
+    Example:
+      mlperf-submit quantize l40s-llama3.1-8b --model meta-llama/Llama-3.1-8B-Instruct
+    """
+    from mlperf_submit.compression import quantize as job
+    from mlperf_submit.progress import Progress
+
+    system, _ = options.load(name, None, rehearse=rehearse)
+    config = _benchmark(system, benchmark)
+    request = job.Request(
+        scheme, _model(model), kv_cache, ignore, calibration_data, samples, output, python
+    )
+    folder, record = job.quantize(system, config, request, Progress())
+    if output_format == "json":
+        about = {"folder": str(folder), "digest": record.digest, "rehearsal": record.is_rehearsal}
+        click.echo(json.dumps(about | msgspec.to_builtins(record), indent=2))
+        return
+    click.echo(f"From {record.source}: {record.summary}.")
+    if record.is_rehearsal:
+        click.echo("Those are not MLCommons' calibration samples, so it is for rehearsals alone.")
+    also = ", and remove its calibration" if config.calibration else ""
+    written = folder if (near := os.path.relpath(folder)).startswith("..") else f"./{near}"
+    click.echo(f"To use it, set this for {config.name} in {system.document.path}{also}:")
+    click.echo(f"  model: {json.dumps(str(written), ensure_ascii=False)}\n{folder}")
+
+
+def _benchmark(system: "System", name: str | None) -> "BenchmarkConfig":
+    found = [config for config in system.benchmarks if name in (None, config.name)]
+    if len(found) != 1:
+        names = ", ".join(config.name for config in system.benchmarks)
+        raise click.UsageError(f"Give --benchmark, with one of: {names}.")
+    return found[0]
+
+
+def _model(written: str | None) -> "Model | None":
+    from mlperf_submit.config import Model
+
+    if not written:
+        return None
+    if (folder := Path(written).expanduser()).is_dir() or written.startswith((".", "/", "~")):
+        return Model(str(folder.resolve()))
+    name, _, revision = written.partition("@")
+    return Model(name, revision or None)

@@ -1,0 +1,1 @@
+"""Quantizes a model with LLM Compressor, and records how."""

@@ -1,0 +1,205 @@
+"""From a benchmark's model to a quantized checkpoint that carries its own account."""
+
+import json
+import os
+import shlex
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from mlperf_submit.checkpoint import Checkpoint, download, open_checkpoint
+from mlperf_submit.compression.environment import pinned_python
+from mlperf_submit.compression.samples import calibration_samples
+from mlperf_submit.compression.schemes import SCHEMES
+from mlperf_submit.config import BenchmarkConfig, Model, System
+from mlperf_submit.errors import BadInput, NotReady, RunFailed
+from mlperf_submit.files import write_record
+from mlperf_submit.packaging.documents import render
+from mlperf_submit.probe import quantization
+from mlperf_submit.probe.inventory import take_inventory
+from mlperf_submit.probe.quantization import Quantization, Samples
+from mlperf_submit.processes import spawn
+from mlperf_submit.progress import Progress
+
+_PROGRAM = Path(__file__).with_name("oneshot.py")
+_SEED = 42
+_WEIGHTS = "*.safetensors"
+_COMPANIONS = ("*.json", "*.jinja", "*.model", "merges.txt", "vocab.txt", "LICENSE*")
+
+
+@dataclass(frozen=True)
+class Request:
+    scheme: str
+    model: Model | None = None  # in place of the system file's
+    kv_cache: bool = False
+    ignore: tuple[str, ...] = ()
+    data: Path | None = None
+    samples: int | None = None
+    output: Path | None = None
+    python: str | None = None
+
+
+@dataclass(frozen=True)
+class _Plan:
+    checkpoint: Checkpoint
+    source: str
+    recipe: str
+    samples: Samples | None
+    prompts: Sequence[Sequence[int]]
+
+
+def quantize(
+    system: System, config: BenchmarkConfig, request: Request, progress: Progress
+) -> tuple[Path, Quantization]:
+    """The checkpoint's folder appears whole or not at all. One that is there is never replaced."""
+    with progress.step("Reading the model and the calibration samples"):
+        plan = _plan(system, config, request)
+    name = f"{Path(plan.checkpoint.model.id).name}-{request.scheme}" + "-kv" * request.kv_cache
+    is_rehearsal = bool(plan.samples and not plan.samples.is_official)
+    output = (request.output or Path("models", name + "-rehearsal" * is_rehearsal)).absolute()
+    if output.exists() and any(output.iterdir()):
+        record = _made_before(output, plan)
+        progress.note(f"{output} was made this way before, and has not changed.")
+        return output, record
+
+    scratch = output.with_name(f".{output.name}.partial")
+    scratch.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(scratch.with_suffix(".lock")).acquire(timeout=0)
+    except Timeout:
+        raise NotReady("Another quantize is writing this.", "Wait for it.", output) from None
+    with lock:
+        shutil.rmtree(scratch, ignore_errors=True)
+        scratch.mkdir()
+        made = _compress(plan, request, scratch, progress)
+        with progress.step("Taking the checkpoint's digest"):
+            record = _record(plan, request, config, scratch / "model", made)
+        (scratch / "oneshot.log").rename(scratch / "model/llm-compressor.log")
+        (scratch / "model").rename(output)
+        shutil.rmtree(scratch)
+        scratch.with_suffix(".lock").unlink(missing_ok=True)
+    return output, record
+
+
+def _plan(system: System, config: BenchmarkConfig, request: Request) -> _Plan:
+    scheme = SCHEMES[request.scheme]
+    checkpoint = open_checkpoint(request.model or config.model, served_elsewhere=False)
+    model, fix = checkpoint.model, "Give --model, with the benchmark's own 16-bit weights."
+    if "quantization_config" in checkpoint.config:
+        raise BadInput(f"{model.id} is quantized already.", fix)
+    if not checkpoint.config.get("architectures"):
+        raise BadInput(f"The config.json of {model.id} names no architecture.", fix)
+    samples, prompts = None, list[Sequence[int]]()
+    if scheme.needs_samples or request.kv_cache:
+        samples, prompts = calibration_samples(
+            system, config, checkpoint, request.data, request.samples
+        )
+    elif request.data or request.samples:
+        message = f"{request.scheme} uses no calibration samples."
+        raise BadInput(message, "Leave out --calibration-data and --samples.")
+    weights = checkpoint.identity["weights"]
+    source = f"{model.folder.name}@{weights}" if model.folder else weights
+    recipe = scheme.recipe(request.ignore, kv_cache=request.kv_cache)
+    return _Plan(checkpoint, source, recipe, samples, prompts)
+
+
+def _made_before(output: Path, plan: _Plan) -> Quantization:
+    if not (record := quantization.read_quantization(output)):
+        why = "holds other files"
+    elif (record.source, record.recipe, record.samples) != (plan.source, plan.recipe, plan.samples):
+        why = "was made from another model, recipe or samples"
+    elif changed := quantization.changed_files(output, record):
+        why = f"has changed since it was made ({', '.join(changed)})"
+    else:
+        return record
+    raise BadInput(f"{output} {why}.", "Remove it, or give another folder with --output.")
+
+
+def _compress(plan: _Plan, request: Request, scratch: Path, progress: Progress) -> dict[str, Any]:
+    """Leaves the checkpoint in scratch/model. Returns the device and the software that made it."""
+    checkpoint, python = plan.checkpoint, _python(request.python, progress)
+    with progress.step(f"Fetching the weights of {checkpoint.model.id}", quiet=True):
+        source = download(checkpoint.model, (_WEIGHTS, *_COMPANIONS))
+    job = {
+        "source": str(source),
+        "tokenizer": str(checkpoint.tokenizer_folder),
+        "architecture": checkpoint.config["architectures"][0],
+        "seed": _SEED,
+    }
+    write_record(scratch / "job.json", job)
+    (scratch / "recipe.yaml").write_text(plan.recipe, encoding="utf-8")
+    (scratch / "prompts.jsonl").write_text("".join(f"{list(ids)}\n" for ids in plan.prompts))
+    env = {**os.environ, "HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+    with (
+        progress.step(f"Quantizing to {request.scheme}") as step,
+        spawn([python, "-P", _PROGRAM, scratch], scratch / "oneshot.log", env, scratch) as child,
+    ):
+        while not (ending := child.ending(wait=0.5)):
+            step.detail = "".join(child.last_lines(1))
+        if child.process.returncode:
+            raise RunFailed(
+                f"LLM Compressor {ending}. {child.tail()}",
+                "If memory ran out, give fewer --samples. If a layer's shape does not suit the "
+                "scheme, leave it out with --ignore, or choose another --scheme.",
+            )
+    for weights in scratch.glob(f"model/{_WEIGHTS}"):  # safetensors writes for the owner alone
+        shutil.copymode(scratch / "job.json", weights)
+    for folder in (checkpoint.tokenizer_folder, source):
+        _copy_companions(folder, scratch / "model")
+    made: dict[str, Any] = json.loads((scratch / "made.json").read_bytes())
+    return made
+
+
+def _python(own: str | None, progress: Progress) -> Path:
+    if not own:
+        return pinned_python(progress, for_cuda=take_inventory()[0] == "nvidia")
+    if not (found := shutil.which(Path(own).expanduser())):
+        raise NotReady(f"{own} is not a program.", "Give --python a Python with LLM Compressor.")
+    return Path(found).absolute()
+
+
+def _copy_companions(source: Path, target: Path) -> None:
+    """Byte for byte, since a tokenizer that transformers saves again can come out changed."""
+    for path in (path for pattern in _COMPANIONS for path in source.glob(pattern)):
+        if not (target / path.name).exists() and not path.name.endswith(".index.json"):
+            shutil.copyfile(path, target / path.name)
+
+
+def _record(
+    plan: _Plan, request: Request, config: BenchmarkConfig, folder: Path, made: Mapping[str, Any]
+) -> Quantization:
+    if plan.samples and not plan.samples.is_official:
+        settings = json.loads((folder / "config.json").read_bytes())
+        write_record(folder / "config.json", settings | {quantization.REHEARSAL_MARK: True})
+    record = Quantization(
+        source=plan.source,
+        scheme=request.scheme,
+        method=SCHEMES[request.scheme].described(kv_cache=request.kv_cache),
+        recipe=plan.recipe,
+        samples=plan.samples,
+        seed=_SEED,
+        command=_command(plan, request, config),
+        device=made["device"],
+        software=made["software"],
+        files=quantization.loaded_files(folder),
+    )
+    write_record(folder / quantization.RECORD, record)
+    document = render("quantization", record=record)
+    (folder / quantization.DOCUMENT).write_text(document, encoding="utf-8")
+    return record
+
+
+def _command(plan: _Plan, request: Request, config: BenchmarkConfig) -> str:
+    """What makes the same checkpoint, whichever model the system file has come to name."""
+    model, samples = plan.checkpoint.model, plan.samples
+    words = ["--benchmark", config.name, "--scheme", request.scheme]
+    words += ["--model", f"./{model.folder.name}" if model.folder else plan.source]
+    words += ["--kv-cache"] * request.kv_cache + [f"--ignore={name}" for name in request.ignore]
+    if samples:
+        words += ["--calibration-data", samples.file, "--samples", str(samples.count)]
+        words += ["--rehearse"] * (not samples.is_official)
+    return f"mlperf-submit quantize SYSTEM {shlex.join(words)}"

@@ -1,0 +1,55 @@
+"""The prompts to calibrate with: MLCommons' own, or for a rehearsal any that are at hand."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from mlperf_submit.campaign import feeds
+from mlperf_submit.checkpoint import Checkpoint
+from mlperf_submit.compression.schemes import SCHEMES
+from mlperf_submit.config import BenchmarkConfig, Data, System
+from mlperf_submit.errors import BadInput
+from mlperf_submit.probe.quantization import Samples
+from mlperf_submit.workloads import MAIN, provenance
+
+_WITHOUT_DATA = ", ".join(name for name, scheme in SCHEMES.items() if not scheme.needs_samples)
+
+
+def calibration_samples(
+    system: System,
+    config: BenchmarkConfig,
+    checkpoint: Checkpoint,
+    given: Path | None,
+    most: int | None,
+) -> tuple[Samples, list[Sequence[int]]]:
+    workload = feeds.workload_of(system, config)
+    if not (file := workload.calibration):
+        raise BadInput(
+            f"There are no calibration samples of {config.official} that can be verified and used.",
+            f"Leave out --kv-cache, and use a scheme that needs none: {_WITHOUT_DATA}.",
+        )
+    download = f"MLCommons' {file.name} comes from: {file.how_to_get}"
+    data = Data(provenance.locate(given, file) if given else feeds.near_the_data(config, file))
+    if not data.path.exists() and system.is_rehearsal and not given:
+        data = feeds.locate(workload, config, MAIN)
+    if not data.path.is_file():
+        fix = f"{download}\nPut it beside the benchmark's data, or give --calibration-data."
+        raise BadInput(f"There is no calibration file {data.path}.", fix)
+    checksum, is_official = provenance.verify(data.path, file)
+    if not is_official and not system.is_rehearsal:
+        raise BadInput(
+            f"{data.path} is not MLCommons' calibration file: its checksum is {checksum}.",
+            f"{download}\nWith --rehearse, other samples make a checkpoint for rehearsals alone.",
+        )
+    is_known = is_official or provenance.verify(data.path, workload.files[MAIN])[1]
+    every = feeds.read_samples(system, config, data, checkpoint, is_official=is_known)
+    prompts = [sample.tokens for sample in every[:most]]
+    used = Samples(
+        benchmark=config.official,
+        file=data.path.name,
+        checksum=checksum,
+        is_official=bool(is_official),
+        count=len(prompts),
+        available=len(every),
+        tokens=sum(map(len, prompts)),
+    )
+    return used, prompts

@@ -1,0 +1,113 @@
+"""Makes the cached Python environment of a pinned tool, and keeps the output of doing so."""
+
+import os
+import re
+import shlex
+import shutil
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+from uv import find_uv_bin
+
+from mlperf_submit.errors import NotReady
+from mlperf_submit.processes import spawn
+from mlperf_submit.progress import Progress, Step
+
+_CPU_TORCH = "torch==2.13.0+cpu"
+_GPU_ONLY = re.compile(
+    r"cuda-|nvidia-|nccl|nvtx|pynvvideocodec|torch|triton|flashinfer|humming|quack|tilelang"
+    r"|tokenspeed|z3-solver|fastsafetensors|instanttensor"
+)
+
+
+def is_ready(folder: Path) -> bool:
+    # The interpreter is a link, which dangles once the Python that made it is removed.
+    return (folder / "ready").exists() and (folder / "env/bin/python").exists()
+
+
+def without_gpu_packages(lock: str) -> str:
+    entries = re.split(r"^(?=\w)", lock, flags=re.MULTILINE)
+    return "".join(entry for entry in entries if not _GPU_ONLY.match(entry))
+
+
+@dataclass(frozen=True)
+class Workshop:
+    folder: Path
+    progress: Progress
+    way_out: str  # how to do without this environment, for when it cannot be made
+
+    @property
+    def python(self) -> Path:
+        return self.folder / "env/bin/python"
+
+    def provide(self, what: str, build: Callable[["Workshop"], None]) -> None:
+        """Builds from nothing, unless an earlier call finished doing so."""
+        self.folder.parent.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.folder.with_name(f"{self.folder.name}.lock"))
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            with self.progress.step(f"Waiting for another mlperf-submit to set up {what}"):
+                lock.acquire()
+        try:
+            if not is_ready(self.folder):
+                self.progress.note(f"Setting up {what}, once, in {self.folder}")
+                shutil.rmtree(self.folder, ignore_errors=True)
+                self.folder.mkdir()
+                build(self)
+                (self.folder / "ready").touch()
+        finally:
+            lock.release()
+
+    def create(self, python: str = sys.executable) -> None:
+        self.run(
+            "Creating its environment",
+            [find_uv_bin(), "venv", "--no-project", "--python", python, self.folder / "env"],
+        )
+
+    def install(self, title: str, *arguments: str | Path) -> None:
+        # Without bytecode, every start compiles PyTorch again.
+        pip = [find_uv_bin(), "pip", "install", "--compile-bytecode", "--python", str(self.python)]
+        self.run(title, [*pip, *arguments])
+
+    def install_locked(self, title: str, *locks: Path) -> None:
+        self.install(title, "--no-deps", "--require-hashes", *(f"--requirement={p}" for p in locks))
+
+    def install_for_the_cpu(self, title: str, lock: Path, *others: Path) -> None:
+        """What the locks hold, which must include pip, with PyTorch's CPU build for CUDA's."""
+        requirements = self.folder / "requirements.txt"
+        requirements.write_text(without_gpu_packages(lock.read_text()))
+        self.install_locked(title, requirements, *others)
+        title = "Installing PyTorch for the CPU"
+        try:
+            # pip goes first: it knows the mirror or wheel folder of a machine behind a firewall.
+            self.run(title, [self.python, "-m", "pip", "install", "--no-deps", _CPU_TORCH])
+        except NotReady:
+            self.install(
+                f"{title}, from its makers", "--no-deps", "--torch-backend=cpu", _CPU_TORCH
+            )
+
+    def run(
+        self, title: str, command: Sequence[str | Path], env: Mapping[str, str] | None = None
+    ) -> None:
+        with self.progress.step(title) as step:
+            self.execute(step, command, env)
+
+    def execute(
+        self, step: Step, command: Sequence[str | Path], env: Mapping[str, str] | None = None
+    ) -> None:
+        log = self.folder / "setup.log"
+        with log.open("a") as file:
+            print("$", shlex.join(map(str, command)), file=file)
+        with spawn(command, log, {**os.environ, **(env or {})}, self.folder) as child:
+            while not (ending := child.ending(wait=0.5)):
+                last = "".join(child.last_lines(1))
+                step.detail = "" if last.startswith("$") else last.strip()
+            if child.process.returncode:
+                raise NotReady(
+                    f"{step.title} failed: the command {ending}.\n{child.tail()}",
+                    f"Mend that and run the same command again, or {self.way_out}.",
+                )
