@@ -104,6 +104,10 @@ def open_checkpoint(model: Model, *, served_elsewhere: bool) -> Checkpoint:
     return Checkpoint(model, config, tokenizer, found.parent, closes_up, frozenset(ends))
 
 
+def model_config(model: Model) -> dict[str, Any]:
+    return _json(_config_file(model))
+
+
 def hub_commit(model: Model) -> str:
     return _config_file(model).parent.name
 

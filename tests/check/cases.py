@@ -261,6 +261,8 @@ CASES = [
     Case("USE003!", "{s.path}", at("{s.documentation}/other.md", moved_from("{s.calibration}"))),
     Case("USE003!", "{s.calibration}", write("TODO")),
     Case("USE004!", README, append("efSearch = 64\n"), benchmark="e2e-rag-qna", **OFFLINE),
+    Case("USE005", "{r.measurements}", put("speculative_method", "ngram")),
+    Case("USE005", "{r.measurements}", put("speculative_method", "eagle3"), scenario="Interactive", **GPT_OSS),
     Case("END001", "{r.path}", at(README, append(".")), **WHISPER, **ENDPOINTS),
     Case("END002", YAML, swap("online", "offline"), **ENDPOINTS),
     Case("END003", YAML, swap("2747215439041700203", "42"), **ENDPOINTS),

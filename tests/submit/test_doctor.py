@@ -51,7 +51,7 @@ def test_unrelated_problems_are_all_reported(project, install_gpus):
         "system description",
     }
     assert [message.split()[0] for message in found["engine settings"]] == [
-        *("enable-prefix-caching", "speculative-config", "ECC")
+        *("enable-prefix-caching", "Speculative", "ECC")
     ]
     assert "NOT_SET_TOKEN" in found["engine"][0]
     done = project.submit()

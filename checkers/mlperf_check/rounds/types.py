@@ -55,6 +55,15 @@ class Interactive(_Figures, frozen=True):
     accuracy: dict[str, Target]
 
 
+class Speculation(_Figures, frozen=True):
+    """The speculative decoding that the closed division allows."""
+
+    methods: Annotated[tuple[str, ...], Meta(min_length=1)]  # as vLLM names them
+    head: str  # on the hub
+    built_in: bool = False  # whether the head is part of the model's own checkpoint
+    steps: int | None = None  # None for any
+
+
 class Policy(_Figures, frozen=True):
     """Where the Inference Rules ask for more than MLCommons' checker does."""
 
@@ -107,6 +116,7 @@ class Benchmark(_Figures, frozen=True):
     end_tokens: tuple[int, ...] = ()
     temperature: float = 0
     speculative_scenarios: tuple[Scenario, ...] = ()
+    speculation: Speculation | None = None
     equal_issue: bool = False
     single_stream_percentile: float = 90
     has_min_duration: bool = True

@@ -30,6 +30,7 @@ benchmarks:
       datacenter,edge: [Offline, Server|Interactive]
     token_limits: {Interactive: {ttft_ms: 1500, tpot_ms: 15}}
     speculative_scenarios: [Interactive]
+    speculation: {methods: [mtp, deepseek_mtp], head: deepseek-ai/DeepSeek-R1, built_in: true, steps: 3}
   dlrm-v3:
     loadgen_name: dlrm-v3
     scenarios: {datacenter: [Offline, Server], 'datacenter,edge': [Offline, Server]}
@@ -70,7 +71,6 @@ benchmarks:
     max_new_tokens: 10240
     sample_bytes: 15330
     temperature: 1
-    speculative_scenarios: [Interactive]
   pointpainting:
     offline_samples: 6636
   qwen3-vl-235b-a22b:

@@ -43,6 +43,8 @@ benchmarks:
   gpt-oss-120b:
     audits: {TEST07: {performance_issue_unique: 1}, TEST09: {performance_issue_unique: 1}}
     endpoints_format: true
+    speculative_scenarios: [Interactive]
+    speculation: {methods: [eagle3], head: nvidia/gpt-oss-120b-Eagle3-long-context, steps: 3}
   llama3.1-8b:
     endpoints_format: true
   llama3.1-8b-edge:
@@ -62,6 +64,7 @@ benchmarks:
     accuracy: {mAP: {reference: 86.23}}
     endpoints_format: true
     speculative_scenarios: [SingleStream]
+    speculation: {methods: [mtp, qwen3_5_mtp], head: Qwen/Qwen3.6-27B, built_in: true}
   stable-diffusion-xl:
     accuracy_files: null
   wan-2.2-t2v-a14b:

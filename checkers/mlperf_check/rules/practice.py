@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from mlperf_check import layout
 from mlperf_check.errors import BadInput
 from mlperf_check.files import Files
+from mlperf_check.rounds import speculation
 from mlperf_check.rules.registry import Problem, result_rule, submitter_rule
 from mlperf_check.subjects import Result, Submitter
 
@@ -124,3 +125,19 @@ def rag_settings(result: Result) -> Iterator[Problem]:
             if (found := re.search(pattern, text, re.IGNORECASE)) and int(found[1]) != wanted:
                 line = text.count("\n", 0, found.start()) + 1
                 yield Problem(f"{name} is {found[1]} and must be {wanted}.", path, line)
+
+
+@result_rule(
+    "USE005", "Inference Rules, Speculative Decoding", "Run it again, or use the open division."
+)
+def speculation_allowed(result: Result) -> Iterator[Problem]:
+    """Speculative decoding that the measurements file discloses is of a kind that the round allows.
+
+    The scenario, speculative_method, speculative_head and speculative_steps must be those listed
+    for the benchmark. The open division is exempt.
+    """
+    file, first = result.measurements, speculation.FIELDS[0]
+    if file.get(first) and not result.is_open:
+        used = speculation.Drafting(*(str(file.get(name)) for name in speculation.FIELDS))
+        if message := speculation.objection(result.benchmark, result.scenario, used):
+            yield Problem(message, file.path, file.line(first))

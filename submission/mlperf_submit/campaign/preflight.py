@@ -10,6 +10,7 @@ from pathlib import Path
 
 from mlperf_submit.campaign import imports, paperwork, rehearsal
 from mlperf_submit.campaign.checklist import Checklist
+from mlperf_submit.campaign.drafters import with_drafters
 from mlperf_submit.campaign.inputs import Inputs, load_inputs
 from mlperf_submit.campaign.paperwork import Paperwork
 from mlperf_submit.campaign.pins import pinned
@@ -64,6 +65,7 @@ def examine(system: System, store: Store, stand_ins: Path, progress: Progress) -
     hardware = checklist.attempt("GPUs", partial(survey, system))
     if system.engine.kind == "container":
         system = checklist.attempt("lock file", partial(pinned, system, progress)) or system
+    system = with_drafters(system, checklist)
 
     inputs, papers = {}, {}
     for config in system.benchmarks:

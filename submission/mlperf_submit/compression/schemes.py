@@ -56,20 +56,12 @@ SCHEMES = {
         quantizer="GPTQModifier",
         smoother="SmoothQuantModifier",
     ),
-    "int4-gptq": Scheme(
+    "int4": Scheme(
         "W4A16",
         "GPTQ makes the weights INT4, with a scale for each group of 128. Activations keep their "
         "type.",
         needs_samples=True,
         quantizer="GPTQModifier",
-    ),
-    "int4-awq": Scheme(
-        "W4A16_ASYM",
-        "AWQ rescales the channels that the activations show to matter. Weights are then INT4, "
-        f"{_ROUNDED}, with a scale and a zero point for each group of 128. Activations keep their "
-        "type.",
-        needs_samples=True,
-        smoother="AWQModifier",
     ),
     "nvfp4": Scheme(
         "NVFP4",

@@ -9,6 +9,7 @@ import msgspec
 from mlperf_check import schemas
 from mlperf_check.document import Document, parse_document, read_document
 from mlperf_check.rounds import built_in_name, load_round, round_names
+from mlperf_submit.config import speculation
 from mlperf_submit.config.benchmark import read_benchmark
 from mlperf_submit.config.earlier import read_earlier
 from mlperf_submit.config.secrets import refuse_secrets
@@ -91,6 +92,9 @@ def _system(document: Document, data: dict[str, Any], rehearse: bool, simulate: 
     benchmarks = [
         read_benchmark(document, data, name, round_, broken) for name in data["benchmarks"]
     ]
+    broken = [error for error in broken if not isinstance(error, speculation.Unjudged)]
+    for benchmark in benchmarks if data["division"] == "closed" else ():
+        broken += speculation.objections(document, benchmark, engine.started_with)
     checkouts = {key: locate(document, data[key]) for key in data if key.endswith("_checkout")}
     return System(
         document=document,

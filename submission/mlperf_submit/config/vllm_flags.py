@@ -5,6 +5,8 @@ import re
 from typing import Any
 
 from mlperf_check.document import Document, Keys
+from mlperf_submit.config import speculation
+from mlperf_submit.config.values import hub_or_folder
 from mlperf_submit.errors import BadInput
 
 _OURS = "Remove it: mlperf-submit starts the server on a free loopback port."
@@ -28,7 +30,6 @@ _AGAINST_THE_RULES = {
 _AGAINST_THE_CLOSED_RULES = {
     "hf-overrides": "Remove it: the closed division must run the model as it is.",
     "logits-processors": "Remove it: the closed division fixes how tokens are chosen.",
-    "speculative-config": "Remove it: the closed division forbids speculative decoding here.",
 }
 _SWITCHES = {"true": True, "yes": True, "false": False, "no": False}
 _LONG_NAMES = {
@@ -36,7 +37,7 @@ _LONG_NAMES = {
     "pp": "pipeline-parallel-size",
     "dp": "data-parallel-size",
     "q": "quantization",
-    "sc": "speculative-config",
+    "sc": speculation.FLAG,
     "cc": "compilation-config",
 }
 
@@ -67,14 +68,40 @@ def read_flags(
             continue
         if name.endswith("-parallel-size") and not (type(value) is int and value > 0):
             raise document.error((*keys, key), f"{name} must be a whole number.", "Change it.")
-        if name + dot + inner in flags:
-            raise document.error((*keys, key), f"{name} is set twice.", "Keep one.")
-        flags[name + dot + inner] = value
+        own = {name + dot + inner: value}
+        if name in (speculation.FLAG, *speculation.SHORTHANDS):
+            own = _speculative(document, (*keys, key), speculation.settings_in(name, inner, value))
+            if division == "closed":
+                message, fix = f"{name} cannot be set.", "The closed division's rules fix it."
+                broken.append(
+                    speculation.Unjudged(*document.error((*keys, key), message, fix).args)
+                )
+        for twice in own.keys() & flags.keys():
+            raise document.error((*keys, key), f"{twice} is set twice.", "Keep one.")
+        flags |= own
     for at in document.lines:
         if at[:-1] == keys and at[-1] not in written:
             fix = "Give it one. A switch takes true or false."
             raise document.error(at, f"{at[-1]} has no value.", fix)
     return flags
+
+
+def _speculative(document: Document, keys: Keys, settings: dict[str, Any] | None) -> dict[str, Any]:
+    if not settings:
+        raise document.error(
+            keys,
+            f"{speculation.FLAG} must be a mapping of settings, or that as JSON.",
+            "Write such as {method: ngram, num_speculative_tokens: 3}, under the scenarios that "
+            "are to use it.",
+        )
+    settings = {key: _unquoted(value) for key, value in settings.items()}
+    if not (type(steps := settings.get(speculation.STEPS, 1)) is int and steps > 0):
+        raise document.error(keys, f"{speculation.STEPS} must be a whole number.", "Change it.")
+    if head := speculation.head_of(settings):
+        settings[speculation.HEAD] = hub_or_folder(document, head)
+    if speculation.REVISION in settings:
+        settings[speculation.REVISION] = str(settings[speculation.REVISION])
+    return speculation.as_flags(settings)
 
 
 def _unquoted(value: Any) -> Any:

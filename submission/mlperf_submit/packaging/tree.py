@@ -11,6 +11,7 @@ from mlperf_check.layout import ResultDir, SubmitterDir
 from mlperf_submit.packaging.contents import Contents
 from mlperf_submit.packaging.documents import render
 from mlperf_submit.packaging.source import copy_harness
+from mlperf_submit.packaging.speculation import disclosure
 from mlperf_submit.packaging.truncate import TRUNCATED_AUDITS, copy_with_scores
 from mlperf_submit.runs import ACCURACY, ENDPOINTS_FILES, PERFORMANCE, FinishedRun
 
@@ -70,9 +71,14 @@ def assemble(contents: Contents, root: Path) -> None:
             write.folder(theirs, f"{submitter.src}/{name}/{system.id}")
         for result in benchmark.results:
             place = ResultDir(submitter, system.id, name, result.scenario)
-            readme = render("result", contents=contents, benchmark=benchmark, result=result)
+            drafts = disclosure(system, benchmark.config, result)
+            readme = render(
+                "result", contents=contents, benchmark=benchmark, result=result, drafts=drafts
+            )
             write.text(f"{place.config}/{layout.README}", readme)
-            write.json(place.measurements, result.measurements)
+            write.json(
+                place.measurements, {**result.measurements, **(drafts.fields if drafts else {})}
+            )
             for kind, run in result.runs.items():
                 causes[_write_run(write, place, kind, run, result.verdicts[kind])] = run.causes
     write.json(submitter.run_records(system.id), causes)
