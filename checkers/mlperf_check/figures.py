@@ -58,9 +58,8 @@ def token_latencies(log: DetailLog, benchmark: Benchmark, scenario: Scenario) ->
     ]
 
 
-def latencies(run: Run) -> list[Figure]:
+def latencies(log: DetailLog, benchmark: Benchmark, scenario: Scenario) -> list[Figure]:
     """For the table. LoadGen itself judges the whole latency, against the bound it was given."""
-    log, benchmark, scenario = run.log, run.result.benchmark, run.result.scenario
     limit = benchmark.policy.latency_ms.get(scenario) or benchmark.latency_ms.get(scenario)
     if benchmark.counts_tokens or not limit:
         return token_latencies(log, benchmark, scenario)

@@ -32,6 +32,10 @@ def checksum_of(tarball: Path) -> Path:
     return tarball.with_name(f"{tarball.name}.sha256")
 
 
+def report_of(tarball: Path) -> Path:
+    return tarball.with_name(f"{tarball.name}.report.html")
+
+
 @dataclass(frozen=True)
 class SubmitterDir:
     division: str
@@ -88,6 +92,10 @@ class SubmitterDir:
     def run_records(self, system: str) -> str:
         """Ours: what each run's fingerprint was made from."""
         return f"{self.src}/{system}{RUN_RECORDS}"
+
+    def origins(self, system: str) -> str:
+        """Ours: where each field of its description came from."""
+        return f"{self.src}/{system}.origins.json"
 
     def nameplate(self, system: str) -> str:
         return f"{self.systems}/{system}_power.yaml"

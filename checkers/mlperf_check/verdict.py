@@ -29,7 +29,11 @@ def verdict(
     score, watts, measured, rows = None, None, [], []
     with suppress(BadInput):
         score = endpoints.score() if endpoints else figures.score(result.scored)
-        measured += endpoints.latencies() if endpoints else figures.latencies(result.scored)
+        measured += (
+            endpoints.latencies()
+            if endpoints
+            else figures.latencies(result.scored.log, result.benchmark, result.scenario)
+        )
     with suppress(BadInput):
         measured += (
             endpoints.accuracy_figures()

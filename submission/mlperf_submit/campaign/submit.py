@@ -1,13 +1,17 @@
 """The main job, from systems to one checked tarball."""
 
+import os
 import shutil
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from mlperf_check import layout, manifest
 from mlperf_submit.campaign import rehearsal
 from mlperf_submit.campaign.checklist import Checklist
+from mlperf_submit.campaign.dossier import Packed, keeping_dossier
+from mlperf_submit.campaign.reporting import of_campaigns
 from mlperf_submit.campaign.session import Session, open_session
 from mlperf_submit.config import System
 from mlperf_submit.errors import BadInput
@@ -15,12 +19,15 @@ from mlperf_submit.packaging.contents import Contents
 from mlperf_submit.packaging.package import Options, Package, package
 from mlperf_submit.packaging.tree import assemble
 from mlperf_submit.progress import Progress
+from mlperf_submit.report.origins import write_origins
+from mlperf_submit.report.page import write_page
 
 
 @dataclass(frozen=True)
 class Outcome:
     contents: list[Contents]  # one for each system
     package: Package
+    page: Path  # the report
 
 
 def submit(
@@ -37,6 +44,7 @@ def submit(
         systems = {w: replace(s, reference_checkout=options.checkout) for w, s in systems.items()}
     with ExitStack() as stack:
         sessions = [stack.enter_context(open_session(s, w, progress)) for w, s in systems.items()]
+        keepers = [stack.enter_context(keeping_dossier(session)) for session in sessions]
         everything = Checklist()
         everything.add(
             "", (error for session in sessions for error in session.ready.checklist.errors)
@@ -57,15 +65,34 @@ def submit(
                 scratch=_emptied(sessions[0], "packaging"),
             )
             trees = [_emptied(session, "tree") for session in sessions]
-            for own, tree in zip(contents, trees, strict=True):
+            for session, own, tree in zip(sessions, contents, trees, strict=True):
                 assemble(own, tree)
+                _add_origins(session, tree)
             tarball = folder.absolute() / _tarball_name(first, len(systems))
             done = package(trees, tarball, options)
-        for session in sessions:
-            session.board.outcome = str(
+        for keeper in keepers:
+            keeper.packed = _packed(done, keeper.session.store.root.parent)
+            keeper.session.board.outcome = str(
                 done.tarball or "the tree has errors, and there is no tarball"
             )
-        return Outcome(contents, done)
+    write_page(of_campaigns(list(systems)), page := layout.report_of(tarball))
+    return Outcome(contents, done, page)
+
+
+def _add_origins(session: Session, tree: Path) -> None:
+    system = session.ready.system
+    folder = layout.SubmitterDir(system.division, system.submitter, system.round.layout == "split")
+    origins = {name: fact.origin for name, fact in session.description.facts.items()}
+    write_origins(tree / folder.origins(system.id), origins)
+
+
+def _packed(done: Package, workdir: Path) -> Packed:
+    if not done.tarball:
+        return Packed(done.report, None)
+    other = done.second_opinion
+    objections = () if done.is_ready or not other else other.disagreements or ("It rejects it.",)
+    place = os.path.relpath(done.tarball, workdir)
+    return Packed(done.report, place, manifest.sha256(done.tarball), objections)
 
 
 def _require_compatible(systems: list[System]) -> System:

@@ -65,12 +65,13 @@ def audit(
             raise click.UsageError("--logs needs --benchmark.")
         outcomes = [_verify(logs, result, test, id_bytes, output or Path(), given)]
     else:
+        from mlperf_submit.campaign.dossier import keeping_dossier
         from mlperf_submit.campaign.session import open_session
         from mlperf_submit.progress import Progress
 
         system, workdir = options.load(name, workdir, rehearse=rehearse, simulate=simulate)
         system = replace(system, extra_audits=(test,) if test else ())
-        with open_session(system, workdir, Progress()) as session:
+        with open_session(system, workdir, Progress()) as session, keeping_dossier(session):
             only = [*filter(None, (given["benchmark"], scenario, test))]
             written = session.audit(only, output or workdir / "audits", retry_failed=retry_failed)
         outcomes = [_outcome(folder, note == "passed", note) for folder, note in written.items()]

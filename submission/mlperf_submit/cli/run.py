@@ -33,11 +33,12 @@ def run(
     Example:
       mlperf-submit run demo --simulate --scenario Offline --kind accuracy
     """
+    from mlperf_submit.campaign.dossier import keeping_dossier
     from mlperf_submit.campaign.session import open_session
     from mlperf_submit.progress import Progress
 
     system, workdir = options.load(name, workdir, rehearse=rehearse, simulate=simulate)
-    with open_session(system, workdir, Progress()) as session:
+    with open_session(system, workdir, Progress()) as session, keeping_dossier(session):
         session.run([*filter(None, (benchmark, scenario, kind))], retry_failed=retry_failed)
         session.board.outcome = "the runs that were asked for are made"
     rows = session.board.runs

@@ -34,7 +34,7 @@ def submit(
     reference_checkout: Path | None,
     output_format: str,
 ) -> None:
-    """Make the runs that SYSTEM needs, and write the checked tarball.
+    """Make the runs that SYSTEM needs, and write the checked tarball and its report.
 
     SYSTEM is a name in systems/ or a path, and is demo when left out. Several go into one tarball,
     and each has its own folder in --workdir. Runs that are already finished are kept. The last
@@ -69,7 +69,7 @@ def _reasons(outcome: "Outcome") -> list[str]:
 
 def _as_json(outcome: "Outcome") -> str:
     about = {"mode": outcome.contents[0].system.mode.value, "rehearsal_reasons": _reasons(outcome)}
-    return json.dumps(as_json(outcome.package) | about, indent=2)
+    return json.dumps(as_json(outcome.package) | about | {"report": str(outcome.page)}, indent=2)
 
 
 def _as_text(outcome: "Outcome") -> str:
@@ -88,4 +88,5 @@ def _as_text(outcome: "Outcome") -> str:
         parts.append("\n".join(["This is a rehearsal, and it cannot be submitted:", *items]))
     elif own := [feed.name for b in benchmarks for feed in b.feeds if feed.is_official is False]:
         parts.append(f"warning: {', '.join(own)} is not MLCommons' data. The READMEs say so.")
-    return "\n" + "\n\n".join(filter(None, [*parts, *closing(done)]))
+    *notes, last = closing(done)
+    return "\n" + "\n\n".join(filter(None, [*parts, *notes, f"Report: {outcome.page}\n{last}"]))

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -32,10 +32,7 @@ _PATTERNS = {
 
 def find_secrets(root: Path, allowed: Collection[str]) -> Iterator[Finding]:
     """`allowed` has patterns of the paths to pass over. A finding never quotes the value."""
-    patterns = {what: re.compile(pattern) for what, pattern in _PATTERNS.items()}
-    for name, value in os.environ.items():
-        if is_secret_name(name) and len(value) >= _SHORTEST_VALUE and value[0] != "/":
-            patterns[f"the value of {name}"] = re.compile(re.escape(os.fsencode(value)))
+    patterns = _patterns()
     for file in sorted(path for path in root.rglob("*") if path.is_file()):
         path = file.relative_to(root).as_posix()
         if not any(fnmatchcase(path, p) for p in allowed) and (found := _first(file, patterns)):
@@ -43,6 +40,27 @@ def find_secrets(root: Path, allowed: Collection[str]) -> Iterator[Finding]:
             yield Finding(
                 SECRET.code, "error", False, path, found[1], message, SECRET.fix, SECRET.section
             )
+
+
+def secret_remover() -> Callable[[str], str]:
+    """For text that is passed on even though the tree is refused, as in its report."""
+    # A key's pattern finds only its first line.
+    whole_key = rb"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[^-]*"
+    anything = re.compile(b"|".join([whole_key, *(one.pattern for one in _patterns().values())]))
+
+    def remove(text: str) -> str:
+        kept = anything.sub(b"[secret]", text.encode(errors="backslashreplace"))
+        return kept.decode(errors="replace")
+
+    return remove
+
+
+def _patterns() -> dict[str, re.Pattern[bytes]]:
+    patterns = {what: re.compile(pattern) for what, pattern in _PATTERNS.items()}
+    for name, value in os.environ.items():
+        if is_secret_name(name) and len(value) >= _SHORTEST_VALUE and value[0] != "/":
+            patterns[f"the value of {name}"] = re.compile(re.escape(os.fsencode(value)))
+    return patterns
 
 
 def _first(path: Path, patterns: dict[str, re.Pattern[bytes]]) -> tuple[str, int] | None:

@@ -1,0 +1,154 @@
+"""`mlperf-submit report`"""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from mlperf_check import layout
+from mlperf_check.render.text import printable
+from mlperf_check.rounds import load_round
+from mlperf_submit.cli import options
+from mlperf_submit.errors import BadInput
+
+if TYPE_CHECKING:
+    from mlperf_submit.report.model import Result, Subject
+    from mlperf_submit.report.page import Against
+
+
+@click.command()
+@click.argument("path", type=click.Path(path_type=Path))
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    default="report.html",
+    show_default=True,
+    help="The page to write.",
+)
+@click.option(
+    "--against",
+    metavar="OTHER",
+    type=click.Path(path_type=Path),
+    help="Compare with another PATH, a summary CSV or a summary_results.json.",
+)
+@click.option(
+    "--match",
+    "words",
+    multiple=True,
+    metavar="TEXT",
+    help="Compare only with results whose submitter, system or accelerator has this in its name.",
+)
+@click.option(
+    "--round", "round_name", metavar="ROUND", help="A tree's. By default it is recognised."
+)
+@click.option("--submitter", metavar="NAME", help="Only this submitter of a tree.")
+@options.output_format()
+def report(
+    path: Path,
+    output: Path,
+    against: Path | None,
+    words: tuple[str, ...],
+    round_name: str | None,
+    submitter: str | None,
+    output_format: str,
+) -> None:
+    """Write one HTML page about a campaign, a tree or a tarball.
+
+    PATH is a tree, a tarball, or a campaign in any state: its working folder, or its SYSTEM. The
+    page needs no network and has no script. The last line of output is its path, and the exit code
+    is 0 whatever it says.
+
+    \b
+    Example:
+      mlperf-submit report work/demo
+      mlperf-submit report Acme.tar.gz --against summary_results.json --match H100
+    """
+    if words and not against:
+        raise click.UsageError("--match needs --against.")
+    from mlperf_submit.campaign.reporting import subject_of
+    from mlperf_submit.report.page import write_page
+
+    path = _found(path)
+    _require_harmless(output)
+    subject = subject_of(path, load_round(round_name) if round_name else None, submitter)
+    compared = _compared(subject, against, words) if against else None
+    write_page(subject, output, compared)
+    if output_format == "json":
+        click.echo(json.dumps(_as_json(subject, compared, output), indent=2))
+    else:
+        click.echo(printable(f"{subject.standing.headline}. {subject.standing.summary}"))
+        if compared:
+            counts = f"{len(compared.comparisons)} of {len(subject.results)} result(s)"
+            click.echo(printable(f"{counts} have something to compare with in {compared.name}."))
+        click.echo(output.absolute())
+
+
+def _found(path: Path) -> Path:
+    """A SYSTEM stands for its usual working folder."""
+    is_system_file = path.suffix in (".yaml", ".yml")
+    if path.exists() and not is_system_file:
+        return path
+    workdir = options.default_workdir(path) if is_system_file else Path("work", path)
+    if workdir.is_dir():
+        return workdir
+    fix = "Name a tree, a tarball, or the --workdir of a campaign that has started."
+    if is_system_file:
+        raise BadInput(f"It has no campaign in {workdir}.", fix, path)
+    raise BadInput("There is no such file, folder or campaign.", fix, path)
+
+
+def _require_harmless(output: Path) -> None:
+    if output.suffix.lower() not in (".html", ".htm"):  # a slip could overwrite the tarball
+        raise BadInput("The page is HTML.", "Give -o a name that ends in .html.", output)
+    for folder in output.resolve().parents:
+        if any(any((folder / name).glob("*/results")) for name in layout.DIVISIONS):
+            message = f"This is inside the tree {folder}, where it would be a stray file."
+            raise BadInput(message, "Write it somewhere else, with -o.", output)
+
+
+def _compared(subject: "Subject", other: Path, words: tuple[str, ...]) -> "Against":
+    from mlperf_submit.campaign.reporting import subject_of
+    from mlperf_submit.report import compare, published
+    from mlperf_submit.report.page import Against
+
+    is_summary = other.suffix.lower() in published.SUFFIXES
+    everything = published.read_summary(other) if is_summary else subject_of(_found(other)).results
+    others = compare.matching(everything, words)
+    if words and not others:
+        message = f"No submitter, system or accelerator here matches {' and '.join(words)}."
+        raise BadInput(message, "Give --match a shorter text, such as H100.", other)
+    name = other.resolve().name + (f" ({', '.join(words)})" if words else "")
+    return Against(name, compare.compare(subject.results, others))
+
+
+def _as_json(subject: "Subject", compared: "Against | None", output: Path) -> dict[str, Any]:
+    def brief(result: "Result") -> dict[str, Any]:
+        return {
+            "submitter": result.system.submitter,
+            "system": result.system.id,
+            "benchmark": result.benchmark,
+            "scenario": result.scenario,
+            "status": result.status,
+            "score": result.score and result.score.value,
+            "unit": result.score and result.score.unit,
+            "per_accelerator": result.per_accelerator,
+        }
+
+    comparisons = [
+        {
+            "result": brief(one.own),
+            "peers": [brief(peer) | {"ratio": one.ratio(peer)} for peer in one.peers],
+            "nearest": brief(one.nearest),
+            "differences": list(map(asdict, one.differences)),
+        }
+        for one in (compared.comparisons if compared else ())
+    ]
+    return {
+        "report": str(output.absolute()),
+        **asdict(subject.standing),
+        "results": list(map(brief, subject.results)),
+        "comparisons": comparisons,
+    }

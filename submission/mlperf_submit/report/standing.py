@@ -1,0 +1,110 @@
+"""The top of the page: whether this can be submitted, and what to do next."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from mlperf_check import Finding
+from mlperf_submit.report.model import Result, Run, Standing, Step
+
+_MOST_STEPS = 5
+_UPLOAD = Step(
+    "Upload the tarball on MLCommons' submission page, with your submitter id.",
+    "It counts once their checker has confirmed it by email. Keep the untruncated logs: "
+    "reviewers can ask for them.",
+)
+
+
+@dataclass(frozen=True)
+class Checked:
+    """A tree that has been through the checker."""
+
+    results: Sequence[Result]
+    findings: Sequence[Finding]  # without those that a rehearsal is bound to get
+    reasons: tuple[str, ...] | None  # why it is only a rehearsal
+    again: str  # the command that packages it
+    is_packed: bool
+    objections: Sequence[str] = ()  # of MLCommons' checker, if it was asked and said no
+
+
+def of_tree(tree: Checked) -> Standing:
+    errors = [finding for finding in tree.findings if finding.severity == "error"]
+    reasons, again = tree.reasons or (), Step("Then package it again.", command=tree.again)
+    valid = sum(result.status == "valid" for result in tree.results)
+    tally = f"{valid} of {count(len(tree.results), 'result')} {'is' if valid == 1 else 'are'} valid"
+    if errors:
+        found = count(len(errors), "error")
+        summary = f"{tally}, and the check found {found}."
+        if tree.reasons is not None:
+            summary = f"It is a rehearsal, and has {found} that a full campaign would have too."
+        return Standing("errors", "Cannot be submitted", summary, (*_mends(errors), again), reasons)
+    if tree.reasons is not None:
+        summary = "Every step of a submission worked, but these figures are not MLPerf results."
+        full = Step(
+            "Make the full campaign.",
+            "That takes a system file with the benchmark's own model and data and no "
+            "rehearsal.always, and a submit with neither --rehearse nor --simulate.",
+        )
+        return Standing("rehearsal", "A rehearsal: not for submission", summary, (full,), reasons)
+    if stoppers := [finding for finding in tree.findings if finding.official]:
+        summary = (
+            f"{tally}, but MLCommons' checker would stop on {count(len(stoppers), 'warning')}."
+        )
+        return Standing("errors", "Cannot be submitted yet", summary, (*_mends(stoppers), again))
+    if tree.objections:
+        summary = f"{tally} here, but MLCommons' checker rejects the tarball."
+        read = Step(" ".join(tree.objections), "Read its log, which is beside the tarball.")
+        return Standing("errors", "Cannot be submitted yet", summary, (read, again))
+
+    steps = (
+        [_UPLOAD] if tree.is_packed else [Step("Make the tarball.", command=tree.again), _UPLOAD]
+    )
+    if tree.findings:
+        review = f"Read the {count(len(tree.findings), 'warning')} under Findings."
+        steps.insert(0, Step(review, "None stops the upload, but a reviewer could object."))
+    headline = "Ready to submit" if tree.is_packed else "Ready to package"
+    return Standing("ready", headline, f"{tally}, and the check found no error.", tuple(steps))
+
+
+def of_campaign(
+    state: str, runs: Sequence[Run], problems: Sequence[Step], again: str, *, is_rehearsal: bool
+) -> Standing:
+    """One that has no tree. `state` is as `status` gives it."""
+    made = sum(run.is_made for run in runs)
+    summary = f"{made} of {count(len(runs), 'run')} made." if runs else "No run is made yet."
+    summary += " It is a rehearsal, so its figures are not MLPerf results." * is_rehearsal
+    if state == "running":
+        wait = Step("Wait for it, and make this page again.")
+        return Standing("unfinished", "Not ready: the campaign is running", summary, (wait,))
+    resume = Step("Go on from here.", "Finished runs are kept.", again)
+    if state == "killed":
+        return Standing("stopped", "Not ready: the campaign was killed", summary, (resume,))
+    if problems:
+        return Standing("stopped", "Not ready: the campaign stopped", summary, (*problems, resume))
+    return Standing("unfinished", "Not ready: there is no tarball yet", summary, (resume,))
+
+
+def _mends(findings: Sequence[Finding]) -> list[Step]:
+    """One step for each rule."""
+    by_code = defaultdict(list)
+    for finding in findings:
+        by_code[finding.code].append(finding)
+    steps = []
+    for code, (first, *others) in list(by_code.items())[:_MOST_STEPS]:
+        more = f" There {'are' if others[1:] else 'is'} {len(others)} more of this rule." * bool(
+            others
+        )
+        steps.append(Step(f"{code} in {_short(first.path)}: {first.message}", first.fix + more))
+    if (left := len(by_code) - len(steps)) > 0:
+        steps.append(Step(f"Findings lists {count(left, 'more rule')} to mend."))
+    return steps
+
+
+def _short(path: str) -> str:
+    """A result's files go by the result."""
+    parts = path.split("/")
+    return "/".join(parts[3:6]) if len(parts) > 5 else path
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -1,0 +1,144 @@
+"""Reads what a report shows of a tree, beyond the checker's verdicts.
+
+What cannot be read is left out, since a finding says why.
+"""
+
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from mlperf_check import BadInput, Finding, Report, Verdict, layout, subjects
+from mlperf_check.files import Files
+from mlperf_check.layout import ResultDir, SubmitterDir
+from mlperf_check.rounds import Round
+from mlperf_submit.report.logs import grouped, with_log
+from mlperf_submit.report.model import MODEL, AuditOutcome, Result, Status, System
+from mlperf_submit.report.origins import read_origins
+
+_MODEL_FIELDS = (
+    *("starting_weights_filename", "weight_data_types", "input_data_types"),
+    *("weight_transformations", "retraining"),
+)
+_HASHES = re.compile(r" *\\\n\s*--hash=\S+")
+_LONGEST_FILE = 50_000
+
+
+@dataclass(frozen=True)
+class Tree:
+    systems: tuple[System, ...]
+    results: tuple[Result, ...]
+    reasons: tuple[str, ...] | None  # why it is only a rehearsal. None if it is not one.
+
+
+def read_tree(root: str, report: Report, round_: Round, expected: Collection[str]) -> Tree:
+    """`expected` has the codes that a rehearsal is bound to get."""
+    systems: dict[str, System] = {}
+    results, reasons = [], None
+    for verdict in report.results:
+        division, name, _, system_id, benchmark, scenario = verdict.path.split("/")
+        folder = SubmitterDir(division, name, split=round_.layout == "split")
+        subject = subjects.System(subjects.Submitter(Files(root), folder, round_), system_id)
+        if (key := folder.system_json(system_id)) not in systems:
+            systems[key] = _system(subject)
+        notice = _rehearsal_reasons(subject.submitter, systems[key])
+        reasons = reasons if notice is None else tuple(dict.fromkeys((*(reasons or ()), *notice)))
+        place = subjects.Place(subject, ResultDir(folder, system_id, benchmark, scenario))
+        tolerated = () if notice is None else expected
+        results.append(_result(place, systems[key], verdict, report.findings, tolerated))
+    return Tree(tuple(systems.values()), tuple(results), reasons)
+
+
+def _system(subject: subjects.System) -> System:
+    files, folder, fields, pinned = subject.submitter.files, subject.submitter.dir, {}, {}
+    with suppress(BadInput):
+        fields = {name: str(value) for name, value in subject.description.data.items()}
+    if files.has(folder.run_records(subject.id)):  # so these names mean what `submit` does by them
+        for name in (f"{subject.id}.yaml", f"{subject.id}.lock", "harness/requirements.txt"):
+            with suppress(BadInput):
+                text = _HASHES.sub("", files.text(f"{folder.src}/{name}"))
+                pinned[name] = text[:_LONGEST_FILE] + "\n..." * (len(text) > _LONGEST_FILE)
+    origins = read_origins(files, folder.origins(subject.id))
+    return System(folder.division, folder.name, subject.id, fields, origins, pinned)
+
+
+def _rehearsal_reasons(submitter: subjects.Submitter, system: System) -> list[str] | None:
+    with suppress(BadInput):
+        lines = submitter.files.text(submitter.dir.rehearsal_notice).splitlines()
+        return [line.removeprefix("- ") for line in lines if line.startswith("- ")]
+    return [] if system.fields.get("sw_notes", "").startswith(layout.REHEARSAL_MARK) else None
+
+
+def _result(
+    place: subjects.Place,
+    system: System,
+    verdict: Verdict,
+    findings: Sequence[Finding],
+    tolerated: Collection[str],
+) -> Result:
+    folder, official = place.dir, None
+    own = _under(findings, folder.path, folder.config, folder.audit("").rstrip("/"))
+    own += _under(findings, folder.submitter.system_json(system.id))
+    shown = tuple(finding for finding in own if finding.code not in tolerated)
+    status: Status = "valid" if verdict.valid else "not valid"
+    if tolerated and not any(finding.severity == "error" for finding in shown):
+        status = "rehearsal"
+    with suppress(BadInput):
+        official = place.benchmark_name()
+    scenario = place.scenario_of(folder.scenario)
+    result = Result(
+        system=system,
+        round=place.round.name,
+        benchmark=folder.benchmark,
+        official=official or folder.benchmark,
+        scenario=scenario or folder.scenario,
+        status=status,
+        path=verdict.path,
+        score=verdict.score,
+        figures=verdict.figures,
+        findings=shown,
+    )
+    if not (official and scenario):
+        return result
+    subject = subjects.Result(place.system, folder, official, scenario)
+    telling = [finding for finding in own if finding in shown or finding.severity == "error"]
+    result = replace(result, audits=dict(_audits(subject, telling)), settings=_settings(subject))
+    with suppress(BadInput):
+        result = with_log(result, subject.scored.log)
+        if subject.scored.is_inferred:
+            result = replace(result, notes=(f"Inferred from a {subject.scored.logged} run.",))
+    return result
+
+
+def _under(findings: Sequence[Finding], *paths: str) -> list[Finding]:
+    inside = tuple(f"{path}/" for path in paths)
+    return [finding for finding in findings if f"{finding.path}/".startswith(inside)]
+
+
+def _audits(
+    result: subjects.Result, findings: Sequence[Finding]
+) -> Iterator[tuple[str, AuditOutcome]]:
+    places = {test: result.dir.audit(test) for test in result.audit_runs}
+    if result.is_endpoints:  # whose tests have other names, and are judged together
+        folder = f"{result.dir.path}/audit"
+        places = {"Audit files": folder} if result.files.folder(folder) else {}
+    for test, path in places.items():
+        severities = {finding.severity for finding in _under(findings, path)}
+        if not result.files.folder(path):
+            yield test, "missing"
+        elif "error" in severities:
+            yield test, "not passed"
+        else:
+            yield test, "passed, with a warning" if severities else "passed"
+
+
+def _settings(result: subjects.Result) -> Mapping[str, Mapping[str, str]]:
+    groups = {}
+    with suppress(BadInput):
+        given = result.measurements.data
+        groups[MODEL] = {name: str(given[name]) for name in _MODEL_FIELDS if given.get(name)}
+    with suppress(BadInput):
+        records, _ = result.files.json(result.dir.submitter.run_records(result.system.id))
+        if isinstance(causes := records.get(result.dir.performance), dict):
+            groups |= grouped(causes)
+    return groups
