@@ -12,25 +12,7 @@ from mlperf_check import check
 from mlperf_check.render.summary import as_csv
 from mlperf_submit.errors import BadInput
 from mlperf_submit.report.published import read_summary
-from tests.support.pages import report
-
-
-def entry(platform, result, count=8, chip="NVIDIA H200-SXM-141GB", **more):
-    """With the keys of MLCommons' summary_results.json."""
-    return {
-        "Submitter": "Other",
-        "Category": "closed",
-        "Platform": platform,
-        "Model": "llama3.1-8b",
-        "Scenario": "Offline",
-        "Nodes": 1,
-        "Accelerator": chip,
-        "a#": count,
-        "Software": "TensorRT",
-        "version": "v6.0",
-        "Performance_Result": result,
-        "Performance_Units": "Tokens/s",
-    } | more
+from tests.support.pages import published, report
 
 
 @pytest.fixture
@@ -45,11 +27,11 @@ def against(maker, tmp_path):
 def test_rates_are_compared_per_accelerator_and_settings_with_the_same_chip(against):
     made = against(
         [
-            entry("two-nodes", 4000, Nodes=2),
-            entry("one-gpu", 100, 1, "H100 PCIe 80GB"),
-            entry("cpu", 900, "", ""),
-            entry("open", 9000, Category="open"),
-            entry("in-samples", 9, Performance_Units="Samples/s"),
+            published("two-nodes", 4000, Nodes=2),
+            published("one-gpu", 100, 1, "H100 PCIe 80GB"),
+            published("cpu", 900, "", ""),
+            published("open", 9000, Category="open"),
+            published("in-samples", 9, Performance_Units="Samples/s"),
         ]
     )
     (offline,) = made["comparisons"]
@@ -64,7 +46,9 @@ def test_rates_are_compared_per_accelerator_and_settings_with_the_same_chip(agai
 
 
 def test_of_many_the_best_on_each_chip_is_shown(against):
-    entries = [entry(f"h200-{n}", 8000 + n) for n in range(20)] + [entry("l4", 80, 8, "NVIDIA L4")]
+    entries = [published(f"h200-{n}", 8000 + n) for n in range(20)] + [
+        published("l4", 80, 8, "NVIDIA L4")
+    ]
     made = against(entries)
     shown = [peer["system"] for peer in made["comparisons"][0]["peers"]]
     assert (len(shown), shown[0], shown[-1]) == (8, "h200-19", "l4")
@@ -77,7 +61,7 @@ def test_of_many_the_best_on_each_chip_is_shown(against):
 def test_a_lower_latency_is_the_better(maker, against):
     maker.set(maker.system_json, "system_type", "edge")
     maker.add_result("resnet", "SingleStream")
-    other = entry(
+    other = published(
         "slow", 10, Model="resnet50", Scenario="singlestream", Performance_Units="Latency (ms)"
     )
     assert against([other])["comparisons"][0]["peers"][0]["ratio"] == 2
@@ -85,7 +69,7 @@ def test_a_lower_latency_is_the_better(maker, against):
 
 def test_whispers_samples_are_tokens_on_both_sides(maker, against):
     maker.add("whisper")
-    other = entry("same", 1000, Model="whisper", Performance_Units="Samples/s")
+    other = published("same", 1000, Model="whisper", Performance_Units="Samples/s")
     assert against([other])["comparisons"][0]["peers"][0]["ratio"] == 1
 
 
@@ -165,10 +149,10 @@ def test_a_bad_summary_is_refused_with_its_cause(summary, name, change, message)
 _VALUES = st.none() | st.floats() | st.integers() | st.text(max_size=5)
 
 
-@given(st.dictionaries(st.sampled_from(list(entry("", 1))), _VALUES))
+@given(st.dictionaries(st.sampled_from(list(published("", 1))), _VALUES))
 def test_any_values_give_a_usable_result_or_a_message(tmp_path_factory, changes):
     path = tmp_path_factory.getbasetemp() / "any.json"
-    path.write_text(json.dumps([entry("box", 8) | changes]))
+    path.write_text(json.dumps([published("box", 8) | changes]))
     with suppress(BadInput):
         (result,) = read_summary(path)
         assert result.score.value > 0

@@ -55,3 +55,21 @@ def write_trials(store, mode="full", text="out of memory"):
     ):
         (path := store / kind / "llama3.1-8b/Server.json").parent.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps({"format": 1, "mode": mode, **content}))
+
+
+def published(platform, result, count=8, chip="NVIDIA H200-SXM-141GB", **more):
+    """An entry of MLCommons' summary_results.json."""
+    return {
+        "Submitter": "Other",
+        "Category": "closed",
+        "Platform": platform,
+        "Model": "llama3.1-8b",
+        "Scenario": "Offline",
+        "Nodes": 1,
+        "Accelerator": chip,
+        "a#": count,
+        "Software": "TensorRT",
+        "version": "v6.0",
+        "Performance_Result": result,
+        "Performance_Units": "Tokens/s",
+    } | more

@@ -67,6 +67,7 @@ class Keeper:
         engine = vars(session).get("engine")  # asking for one that is not set up could take minutes
         ledger, slots = Ledger(ready, session.store, engine), imports.needed(system, session.store)
         kept = {attempt.folder for attempt in map(ledger.finished, slots) if attempt}
+        beside = {other for folder in kept for other in folder.parent.iterdir()}
         description = describe(system, ready.hardware, engine.software if engine else {})
         origins: dict[str, str] = {name: fact.origin for name, fact in description.facts.items()}
         files = {Path(system.document.path).name: system.document.text}
@@ -80,7 +81,9 @@ class Keeper:
             official={benchmark.name: benchmark.official for benchmark in system.benchmarks},
             command=_command(Path(system.document.path), system.mode, root.parent),
             runs=[ledger.row(slot) for slot in slots],
-            superseded=sorted(str(folder.relative_to(root)) for folder in self.earlier - kept),
+            superseded=sorted(
+                str(folder.relative_to(root)) for folder in (self.earlier | beside) - kept
+            ),
             process=session.board.process,
             packed=self.packed,
         )

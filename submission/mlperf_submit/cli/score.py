@@ -30,7 +30,7 @@ def score(
 
     \b
     Example:
-      mlperf-submit score logs --benchmark whisper --data dev-all-repack.json
+      mlperf-submit score accuracy-run --benchmark llama3.1-8b --data cnn_eval.json --model llama
     """
     from mlperf_submit.campaign import standalone
 

@@ -110,7 +110,12 @@ def _search(search: _Search) -> tuple[Plot, Table]:
 def _study(study: _Study) -> tuple[Plot, Table]:
     scored = {t.number: t.score for t in study.trials if t.score is not None}
     others = [(number, score) for number, score in scored.items() if number != study.best]
-    failed = [(t.number, 0) for t in study.trials if t.state == "failed" and t.score is None]
+    height = axis(study.unit, (score * room for score in scored.values() for room in (0.98, 1.02)))
+    failed = [
+        (t.number, height.ticks[0][0])
+        for t in study.trials
+        if t.state == "failed" and t.score is None
+    ]
     series = [
         Series(others, "dots", "main", "complete"),
         Series(failed, "crosses", "bad", "failed"),
@@ -126,7 +131,7 @@ def _study(study: _Study) -> tuple[Plot, Table]:
     plot = Plot(
         "Tuning",
         axis("trial", [0, *(trial.number for trial in study.trials)], least_step=1),
-        axis(study.unit, heights(series)),
+        height,
         [one for one in series if one.points],
         rules,
         caption,
