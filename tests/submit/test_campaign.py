@@ -63,8 +63,13 @@ def test_the_tarball_has_the_layout_of_an_upload(done):
         *(f"{RESULTS}/{scenario}/{name}" for scenario in ("Offline", "Server") for name in result),
         *(
             f"closed/Acme/{name}"
-            for name in (*top, "src/box.yaml", "src/box.runs.json",
-            for name in (*top, "src/box.yaml", "src/box.origins.json", "src/llama3.1-8b/README.md")
+            for name in (
+                *top,
+                "src/box.yaml",
+                "src/box.runs.json",
+                "src/box.origins.json",
+                "src/llama3.1-8b/README.md",
+            )
         ),
     }
 
