@@ -10,6 +10,7 @@ from typing import Literal
 import msgspec
 import psutil
 
+from mlperf_submit.campaign.rate_search import Trial
 from mlperf_submit.errors import Error
 from mlperf_submit.files import read_record, write_record
 from mlperf_submit.progress import Progress
@@ -26,6 +27,7 @@ class Row(msgspec.Struct, frozen=True):
     state: State
     seconds: float | None = None  # an estimate, for a run that is still to be made
     note: str = ""  # why it is stale or failed, or what it scored
+    trials: list[Trial] = []  # of the search for its rate
 
 
 class Board(msgspec.Struct):

@@ -15,6 +15,7 @@ Causes = Mapping[str, str]
 
 MODE = "mode"
 ENGINE = "engine "
+RATE = "LoadGen's target_qps"
 
 _SHOWN = 4
 _LONGEST_VALUE = 28
@@ -51,6 +52,10 @@ def causes_of(
 
 def without_engine(causes: Causes) -> dict[str, str]:
     return {name: value for name, value in causes.items() if not name.startswith(ENGINE)}
+
+
+def without_rate(causes: Causes) -> dict[str, str]:
+    return {name: value for name, value in causes.items() if name != RATE}
 
 
 def explain(before: Causes, now: Causes) -> str:

@@ -5,13 +5,14 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from mlperf_submit.audit import judged_against
-from mlperf_submit.campaign import imports
+from mlperf_submit.campaign import imports, searches
 from mlperf_submit.campaign.board import Board
 from mlperf_submit.campaign.checklist import Checklist
 from mlperf_submit.campaign.judge import Judgement, judge
 from mlperf_submit.campaign.ledger import Ledger
 from mlperf_submit.campaign.plan import Slot, audits_of, slots_of
 from mlperf_submit.campaign.runner import Runner
+from mlperf_submit.campaign.searcher import Searcher
 from mlperf_submit.campaign.servers import Servers
 from mlperf_submit.config import Mode
 from mlperf_submit.errors import RunFailed
@@ -43,9 +44,11 @@ class Conductor:
         for slot, row in ((slot, self.ledger.row(slot)) for slot in slots):
             if row.state in ("done", "imported"):
                 self.progress.note(f"{slot.name}: {'kept' if row.state == 'done' else row.state}")
-            elif row.note:
+            elif row.state != "not run yet":
                 why = "because" if row.state == "stale" else "after a failure:"
                 self.progress.note(f"{slot.name}: to be made again, {why} {row.note}")
+            if slot.kind == PERFORMANCE and (search := self.ledger.search(slot)):
+                searches.save(self.ledger.store, slot, search)  # which may be an earlier one
 
     def try_out(self, slots: Sequence[Slot], checklist: Checklist) -> None:
         """Puts a few samples through every kind of run, in each scenario of `slots`."""
@@ -63,9 +66,7 @@ class Conductor:
             (s.benchmark.name, s.scenario.name) for s in slots
         ):
             own = [
-                replace(
-                    slot, scenario=replace(slot.scenario, target_qps=slot.scenario.target_qps or 1)
-                )
+                slot.at(slot.scenario.target_qps or 1)
                 for slot in slots_of(system)
                 if (slot.benchmark.name, slot.scenario.name) == (benchmark, scenario)
             ]
@@ -75,9 +76,29 @@ class Conductor:
         self.complete(self.review(slots, retry_failed=True), label="Trial")
 
     def complete(self, slots: Sequence[Slot], label: str = "Run") -> None:
+        """A scenario whose rate must be searched for comes last, to start from Offline's."""
         ledger, runner = self.ledger, Runner(self.ledger, self.servers, self.progress)
+        scored = (slot.sibling(PERFORMANCE) for slot in slots if self._needs_search(slot))
+        searched = {slot.name: slot for slot in scored}
+        self._make(runner, [s for s in slots if s.sibling(PERFORMANCE).name not in searched], label)
+        for slot in searched.values():
+            self._post(running=slot)
+            try:
+                Searcher(runner, slot).find(on_trial=partial(self._post, running=slot))
+            finally:
+                self._post()
+            own = (other for other in slots if other.scenario is slot.scenario)
+            self._make(runner, [other for other in own if not ledger.finished(other)], label)
+            self.review(self._dependents(slot), retry_failed=False)
+
+    def _needs_search(self, slot: Slot) -> bool:
+        is_its_end = slot.kind == PERFORMANCE and not self.ledger.ready.system.is_rehearsal
+        return slot.scenario.is_searched and (is_its_end or not self.ledger.rate(slot))
+
+    def _make(self, runner: Runner, slots: Sequence[Slot], label: str) -> None:
+        ledger = self.ledger
         for probe in (slot.sibling(PROBE) for slot in slots if slot.scenario.target_qps is None):
-            if not ledger.finished(probe):
+            if not (probe.scenario.is_searched or ledger.finished(probe)):
                 runner.probe(probe)
         ordered = ledger.in_order(slots, self.servers.running)
         for number, slot in enumerate(ordered, start=1):

@@ -1,16 +1,19 @@
 """Where each run stands, by the store and by what the system is now. It changes nothing."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mlperf_submit.audit import judged_against
-from mlperf_submit.campaign import imports
+from mlperf_submit.campaign import imports, searches
 from mlperf_submit.campaign.board import Row, State
-from mlperf_submit.campaign.causes import MODE, causes_of, explain, without_engine
+from mlperf_submit.campaign.causes import MODE, causes_of, explain, without_engine, without_rate
 from mlperf_submit.campaign.judge import last_judgement
 from mlperf_submit.campaign.plan import Slot, plan_run
 from mlperf_submit.campaign.preflight import Preflight
+from mlperf_submit.campaign.rate_search import USUAL_COST
 from mlperf_submit.campaign.schedule import Piece, cheapest_first
+from mlperf_submit.campaign.searches import Search
 from mlperf_submit.campaign.store import Attempt, Store
 from mlperf_submit.engines import Engine
 from mlperf_submit.runs import ACCURACY, PERFORMANCE, PROBE, Run
@@ -31,6 +34,32 @@ class Ledger:
         return self._plan(slot, self.rate(slot) or _RATE_IF_UNKNOWN, count)
 
     def causes(self, slot: Slot) -> dict[str, str]:
+        """A rate that was searched for counts as if the system file gave it."""
+        return self._causes(slot.at(self.rate(slot)) if slot.scenario.is_searched else slot)
+
+    def search_causes(self, slot: Slot) -> dict[str, str]:
+        return self._causes(slot.sibling(PERFORMANCE))
+
+    def search(self, slot: Slot) -> Search | None:
+        """The search for its scenario's rate that was made with everything as it is now."""
+        if not slot.scenario.is_searched or slot.benchmark.name not in self.ready.inputs:
+            return None
+        stored = searches.stored(self.store, slot)
+        return next(
+            (s for s in stored if self._comparable(s.causes) == self.search_causes(slot)), None
+        )
+
+    def offline_rate(self, slot: Slot) -> float | None:
+        """The samples a second that its benchmark has been seen to reach in Offline."""
+        attempts = (
+            self.finished(Slot(slot.benchmark, scenario, kind))
+            for scenario in slot.benchmark.scenarios
+            if scenario.name == "Offline"
+            for kind in (PERFORMANCE, PROBE)
+        )
+        return next(filter(None, (attempt.record.rate for attempt in attempts if attempt)), None)
+
+    def _causes(self, slot: Slot) -> dict[str, str]:
         ready = self.ready
         run = self._plan(slot, slot.scenario.target_qps or _RATE_IF_UNKNOWN)
         inputs = ready.inputs[slot.benchmark.name]
@@ -41,9 +70,12 @@ class Ledger:
         return imported or next((a for a in self._current(slot) if a.is_finished), None)
 
     def rate(self, slot: Slot) -> float | None:
-        """The target rate. For `auto`, it is None until a probe has measured one."""
+        """The target rate. For `auto`, it is None until a probe or a search has found one."""
         if slot.scenario.target_qps:
             return slot.scenario.target_qps
+        if slot.scenario.is_searched:
+            search = self.search(slot)
+            return search.rate_within(slot.scenario.search_minutes) if search else None
         measured = [
             attempt.record.rate * headroom
             for kind, headroom in _HEADROOM.items()
@@ -53,10 +85,17 @@ class Ledger:
         return float(f"{max(measured):.4g}") if measured else None
 
     def seconds(self, slot: Slot) -> float | None:
-        if not (rate := self.rate(slot)):
-            is_timed = slot.kind == PERFORMANCE and not self.ready.system.is_rehearsal
-            return self.ready.system.round.min_duration_ms / 1000 if is_timed else None
-        return self.run(slot).issues / rate
+        if rate := self.rate(slot):
+            return self.run(slot).issues / rate
+        is_timed = slot.kind == PERFORMANCE and not self.ready.system.is_rehearsal
+        least = self.ready.system.round.min_duration_ms / 1000 if is_timed else None
+        if not slot.scenario.is_searched:
+            return least
+        offline = self.offline_rate(slot)
+        seconds = self.seconds(slot.at(offline)) if offline else least
+        if not (seconds and is_timed):
+            return seconds
+        return min(seconds * USUAL_COST, (slot.scenario.search_minutes or math.inf) * 60)
 
     def in_order(self, slots: Sequence[Slot], running: str | None = None) -> list[Slot]:
         by_name = {slot.name: slot for slot in slots}
@@ -65,18 +104,27 @@ class Ledger:
                 slot.name,
                 self.seconds(slot) or 0,
                 slot.server,
-                tuple(slot.sibling(kind).name for kind in judged_against(slot.kind)),
+                tuple(slot.sibling(kind).name for kind in self._rests_on(slot)),
             )
             for slot in slots
         ]
         return [by_name[p.name] for p in cheapest_first(pieces, running, _RESTART_SECONDS)]
+
+    def _rests_on(self, slot: Slot) -> Sequence[str]:
+        awaits_rate = slot.scenario.is_searched and slot.kind != PERFORMANCE and not self.rate(slot)
+        return (*judged_against(slot.kind), *[PERFORMANCE] * awaits_rate)
 
     def row(self, slot: Slot, *, running: bool = False) -> Row:
         finished = self.finished(slot)
         state, note = self._judged(finished) if finished else self._lacking(slot)
         seconds = None if finished else self.seconds(slot)
         state = "running" if running else state
-        return Row(slot.benchmark.name, slot.scenario.name, slot.kind, state, seconds, note)
+        trials = []
+        if slot.kind == PERFORMANCE and (search := self.search(slot)):
+            note, trials = "; ".join(filter(None, (note, search.summary))), search.trials
+        elif slot.kind == PERFORMANCE and slot.scenario.is_searched and not finished:
+            note = note or "with the search for its rate"
+        return Row(slot.benchmark.name, slot.scenario.name, slot.kind, state, seconds, note, trials)
 
     def _judged(self, attempt: Attempt) -> tuple[State, str]:
         judgement, rate = last_judgement(attempt.folder), attempt.record.rate
@@ -89,11 +137,15 @@ class Ledger:
         if latest := next(iter(self._current(slot)), None):
             failure = latest.record.failure
             return ("failed", failure) if failure else ("stale", "its logs were changed or lost")
+        if slot.kind == PERFORMANCE and self.search(slot):
+            return "not run yet", ""
         mode = self.ready.system.mode.value
         earlier = (a for a in self.store.attempts(slot) if a.record.causes.get(MODE) == mode)
         stale = next((a for a in earlier if a.is_finished and not a.is_imported), None)
         if stale and slot.benchmark.name in self.ready.inputs:
-            return "stale", explain(self._comparable(stale), self.causes(slot))
+            before, now = self._comparable(stale.record.causes), self.causes(slot)
+            others = explain(without_rate(before), without_rate(now))
+            return "stale", (slot.scenario.is_searched and others) or explain(before, now)
         return "not run yet", ""
 
     def _current(self, slot: Slot) -> list[Attempt]:
@@ -101,11 +153,14 @@ class Ledger:
         attempts = list(self.store.attempts(slot))
         if not attempts or slot.benchmark.name not in self.ready.inputs:
             return []
-        causes = self.causes(slot)
-        return [attempt for attempt in attempts if self._comparable(attempt) == causes]
+        # When a search goes on to another rate, only the runs whose speed counts are made again.
+        is_timed = PERFORMANCE in (slot.kind, *judged_against(slot.kind))
+        counted = without_rate if slot.scenario.is_searched and not is_timed else dict
+        causes = counted(self.causes(slot))
+        return [a for a in attempts if counted(self._comparable(a.record.causes)) == causes]
 
-    def _comparable(self, attempt: Attempt) -> dict[str, str]:
-        return attempt.record.causes if self.engine else without_engine(attempt.record.causes)
+    def _comparable(self, causes: dict[str, str]) -> dict[str, str]:
+        return causes if self.engine else without_engine(causes)
 
     def _plan(self, slot: Slot, rate: float, count: int = 0) -> Run:
         system, rules = self.ready.system, slot.benchmark.rules

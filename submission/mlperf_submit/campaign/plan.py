@@ -1,7 +1,7 @@
 """Which runs a system needs, and the LoadGen settings of each. Nothing here touches a file."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from mlperf_check.figures import NS_PER_MS
 from mlperf_check.rounds.types import as_logged
@@ -38,6 +38,9 @@ class Slot:
 
     def sibling(self, kind: str) -> "Slot":
         return Slot(self.benchmark, self.scenario, kind)
+
+    def at(self, rate: float | None) -> "Slot":
+        return replace(self, scenario=replace(self.scenario, target_qps=rate))
 
 
 def audits_of(system: System, benchmark: BenchmarkConfig) -> list[str]:

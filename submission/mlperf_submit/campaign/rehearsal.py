@@ -65,7 +65,8 @@ def with_stand_ins(system: System, folder: Path) -> System:
 
 
 def _simulated_rate(scenario: ScenarioConfig) -> float | None:
-    return None if scenario.name == "Offline" and not scenario.target_qps else _SIMULATED_QPS
+    is_found = scenario.is_searched or (scenario.name == "Offline" and not scenario.target_qps)
+    return None if is_found else _SIMULATED_QPS
 
 
 def reasons(
@@ -85,6 +86,8 @@ def reasons(
             f"rules ask for {inputs.config.rules.samples:,} samples and {minutes} minutes, and "
             "their latency and accuracy limits are meant for such runs of the benchmark's model."
         )
+        for scenario in (s for s in inputs.config.scenarios if s.is_searched):
+            yield f"A few short trials chose the {name} {scenario.name} rate, and did not prove it."
         if feed.is_official is False or system.mode is Mode.SIMULATION:
             kind = "stand-in data" if system.mode is Mode.SIMULATION else feed.name
             yield f"It used {kind}, not MLCommons' data set."

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from mlperf_check import figures, layout
 from mlperf_check.logs.detail import DetailLog
-from mlperf_submit.campaign import telemetry
+from mlperf_submit.campaign import lateness, telemetry
 from mlperf_submit.campaign.ledger import Ledger
 from mlperf_submit.campaign.plan import Slot
 from mlperf_submit.campaign.servers import Servers
@@ -41,11 +41,16 @@ class _TooShort(RunFailed):
     pass
 
 
+class Invalid(RunFailed):
+    """LoadGen's verdict on a performance run."""
+
+
 @dataclass
 class Runner:
     ledger: Ledger
     servers: Servers
     progress: Progress
+    most_late: int | None = None  # queries over a latency limit, after which a run is cut off
     _prompts: set[Path] = field(default_factory=set)
 
     def make(self, slot: Slot, title: str) -> Attempt:
@@ -55,6 +60,10 @@ class Runner:
             except _TooShort as error:
                 self.progress.note(f"{error.message} It is sized again from its own rate.")
         return self._with_retries(slot, title)
+
+    def trial(self, slot: Slot, title: str, count: int) -> Attempt:
+        """`count` is how many samples a probe issues."""
+        return self._with_retries(slot, title, count)
 
     def probe(self, slot: Slot) -> None:
         """Measures the system's rate, with more samples each time until that takes long enough."""
@@ -114,18 +123,22 @@ class Runner:
     ) -> tuple[DetailLog, str, tuple[str, ...]]:
         """Also gives the check of its token count in words, and what to warn of."""
         ready, scenario = self.ledger.ready, slot.scenario
-        engine, limits = ready.system.engine, slot.benchmark.rules.token_limits.get(scenario.name)
+        engine = ready.system.engine
+        limits = lateness.limits_of(slot.benchmark.rules, scenario.name)
         interval = scenario.vllm.get("stream-interval")
         needed = launch.workers_for(
             run, requests, interval if type(interval) is int and interval > 0 else 1
         )
         settings = dataclasses.replace(scenario.harness, workers=scenario.harness.workers or needed)
-        watch = Watch(run, folder, limits, service, engine.stall_seconds, step)
+        watch = Watch(run, folder, limits, service, engine.stall_seconds, step, self.most_late)
         before = metrics.generated_tokens(service)
         with telemetry.recording(folder, service, ready.hardware.choice.devices):
             log = launch.execute(run, folder, service, engine, requests, settings, watch.observe)
 
-        status, warnings = watch.status, list(watch.client.warnings(is_timed_closely=bool(limits)))
+        status, warnings = (
+            watch.status,
+            list(watch.client.warnings(is_timed_closely="TPOT" in limits)),
+        )
         if status.resent:
             warnings.append(
                 f"{status.resent} request(s) met a closing connection, and were resent."
@@ -170,7 +183,7 @@ def _rate(log: DetailLog) -> float | None:
 def _require_valid(slot: Slot, run: Run, log: DetailLog, folder: Path) -> None:
     if why := figures.why_invalid(log, slot.benchmark.rules, slot.scenario.name):
         is_short = run.scenario == "Offline" and log.get("result_min_duration_met") is False
-        kind = _TooShort if is_short else RunFailed
+        kind = _TooShort if is_short else Invalid
         raise kind(f"{run.name} is INVALID: {why[0]}.", why[1], folder / layout.SUMMARY_LOG)
 
 

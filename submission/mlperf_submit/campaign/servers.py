@@ -9,6 +9,7 @@ from mlperf_submit.campaign.store import Store
 from mlperf_submit.config import System
 from mlperf_submit.engines import Engine
 from mlperf_submit.engines.api import Api
+from mlperf_submit.engines.metrics import generated_tokens
 from mlperf_submit.runs import Service
 
 
@@ -33,6 +34,15 @@ class Servers(ExitStack):
     def stop(self) -> None:
         self._service = self.running = None
         self.close()
+
+    def settle(self) -> None:
+        """Waits until the requests of a run that was cut off have stopped making tokens."""
+        deadline, before = time.monotonic() + self._system.engine.stall_seconds, None
+        while self._service and time.monotonic() < deadline:
+            if (now := generated_tokens(self._service)) == before:
+                return
+            before = now
+            time.sleep(1)
 
     def recover(self) -> None:
         """After a fault, ours are started afresh. Other people's get some time to come back."""

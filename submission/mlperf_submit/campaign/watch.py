@@ -1,14 +1,14 @@
-"""Shows a run's counters, and ends a run that stalls. None of it is in the measured process."""
+"""Shows a run's counters, and ends one that stalls or is lost, from outside its process."""
 
 import time
 from array import array
+from collections.abc import Mapping
 from pathlib import Path
 
 from mlperf_check import Figure
-from mlperf_check.rounds.types import TokenLimits
 from mlperf_submit.campaign.telemetry import ClientLoad
 from mlperf_submit.engines.metrics import generated_tokens
-from mlperf_submit.errors import Breakdown
+from mlperf_submit.errors import Breakdown, RunFailed
 from mlperf_submit.harness.job import LATENCIES, Status
 from mlperf_submit.harness.launch import RUN_AGAIN
 from mlperf_submit.progress import Step, duration
@@ -17,24 +17,50 @@ from mlperf_submit.runs import Run, Service
 _SORT_EVERY_SECONDS = 5
 
 
+class CutOff(RunFailed):
+    """The run can no longer be VALID."""
+
+
+class Latencies:
+    """Each answered sample's, in seconds, as the harness records them while it runs."""
+
+    def __init__(self, folder: Path, limits: Mapping[str, float]) -> None:
+        self.file, self._limits = folder / LATENCIES, limits
+        self._columns = {name: array("f") for name in limits}
+        self._bytes_read = 0
+        self.late = dict.fromkeys(limits, 0)
+
+    def read(self) -> Mapping[str, "array[float]"]:
+        if self._limits and self.file.exists():
+            with self.file.open("rb") as file:
+                file.seek(self._bytes_read)
+                data, pairs = file.read(), array("f")
+            pairs.frombytes(data[: len(data) - len(data) % (2 * pairs.itemsize)])
+            self._bytes_read += len(pairs) * pairs.itemsize
+            for column, (name, limit) in enumerate(self._limits.items()):
+                self._columns[name] += (new := pairs[column::2])
+                self.late[name] += sum(seconds > limit for seconds in new)
+        return self._columns
+
+
 class Watch:
     def __init__(
         self,
         run: Run,
         folder: Path,
-        limits: TokenLimits | None,
+        limits: Mapping[str, float],
         service: Service,
         patience: float,
         step: Step,
+        most_late: int | None = None,
     ) -> None:
         self._service, self._patience, self._step = service, patience, step
         self._generated: tuple[float, float] | None = None  # the servers' count, and since when
         self.status, self.client = Status(), ClientLoad(folder)
         self._run = run
-        self._file = folder / LATENCIES
-        self._limits = limits
+        self._limits, self._most_late = limits, most_late
         self._started = time.monotonic()
-        self._seconds = array("f")  # each sample's time to first token, then its time per token
+        self._measured = Latencies(folder, limits)
         self._margins = ""
         self._sorted_at = 0.0
 
@@ -50,6 +76,18 @@ class Watch:
             )
             message = f"{self._run.name} failed. {cause}\n{self._service.diagnosis()}"
             raise Breakdown(message, RUN_AGAIN)
+        if self._most_late is not None and status.issued > status.completed:
+            self._cut_off_if_over(self._most_late)
+
+    def _cut_off_if_over(self, allowed: int) -> None:
+        self._measured.read()
+        for name, late in self._measured.late.items():
+            if late > allowed:
+                message = (
+                    f"{self._run.name} was cut off: {late:,} queries missed the {name} limit, and "
+                    f"a full run may have {allowed:,} that do."
+                )
+                raise CutOff(message, "Lower target_qps.", self._measured.file)
 
     def _has_stalled(self, status: Status) -> bool:
         """A long answer that is not streamed is silent for minutes, so the servers are asked."""
@@ -73,25 +111,17 @@ class Watch:
     def _latencies(self) -> str:
         """Ours, and only a guide: LoadGen's own come when the run ends."""
         is_due = not self._margins or time.monotonic() - self._sorted_at > _SORT_EVERY_SECONDS
-        if self._limits and is_due and self._read():
-            limits = {"TTFT": self._limits.ttft_ms, "TPOT": self._limits.tpot_ms}
+        if is_due:
             figures = (
-                Figure(name, _p99(self._seconds[column::2]) * 1000, below=limit)
-                for column, (name, limit) in enumerate(limits.items())
+                Figure(name, _p99(seconds) * 1000, below=self._limits[name] * 1000)
+                for name, seconds in self._measured.read().items()
+                if seconds
             )
             self._margins = ", ".join(
                 f"{f.name} p99 {f.value:,.0f} ms ({f.margin:+.0%} margin)" for f in figures
             )
             self._sorted_at = time.monotonic()
         return self._margins
-
-    def _read(self) -> bool:
-        if self._file.exists():
-            with self._file.open("rb") as file:
-                file.seek(len(self._seconds) * self._seconds.itemsize)
-                new = file.read()
-            self._seconds.frombytes(new[: len(new) - len(new) % (2 * self._seconds.itemsize)])
-        return bool(self._seconds)
 
 
 def _p99(values: "array[float]") -> float:

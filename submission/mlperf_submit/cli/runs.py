@@ -24,8 +24,20 @@ def as_text(rows: Sequence["Row"]) -> str:
 
     cells = ([r.benchmark, r.scenario, r.kind, r.state, time(r), r.note] for r in rows)
     table = options.table([["Benchmark", "Scenario", "Run", "State", "Time", ""], *cells])
+    table += "".join(f"\n\n{_search(row)}\n" for row in rows if row.trials)
     if not (left := [row for row in rows if time(row)]):
         return f"{table}\nEvery run is made."
     least = "at least" if any(row.seconds is None for row in left) else "about"
     total = duration(sum(row.seconds or 0 for row in left))
     return f"{table}\n{len(left)} run(s) to make: {least} {total}, and the servers' starts."
+
+
+def _search(row: "Row") -> str:
+    from mlperf_submit.progress import duration
+
+    cells = (
+        [str(n), f"{t.rate:g}", "full" if t.full else "short", duration(t.seconds), t.verdict]
+        for n, t in enumerate(row.trials, start=1)
+    )
+    table = options.table([["Trial", "Rate", "Length", "Time", ""], *cells])
+    return f"The search for the rate of {row.benchmark} {row.scenario}:\n{table}"

@@ -7,13 +7,11 @@ from typing import Any
 from mlperf_check import schemas
 from mlperf_check.document import Document, Keys
 from mlperf_check.rounds import Benchmark, Round
-from mlperf_check.rounds.types import SCENARIOS, Scenario
+from mlperf_check.rounds.types import SCENARIOS, Scenario, as_logged
 from mlperf_submit.config.types import BenchmarkConfig, Data, HarnessSettings, Model, ScenarioConfig
 from mlperf_submit.config.values import declared, hub_or_folder, locate
 from mlperf_submit.config.vllm_flags import read_flags
 from mlperf_submit.errors import BadInput
-
-_FOUND_BY_A_PROBE = ("Offline", "SingleStream")
 
 
 def read_benchmark(
@@ -83,7 +81,9 @@ class _Scenarios:
                 raise self.document.error(at, f"{name} is set twice.", "Keep one.")
             flags, least = common | self._flags(at, own), own.get("min_duration_seconds", 0)
             harness = HarnessSettings(**data.get("harness", {}) | own.get("harness", {}))
-            found[name] = ScenarioConfig(name, self._rate(at, name, own), flags, least, harness)
+            found[name] = ScenarioConfig(
+                name, self._rate(at, name, own), flags, least, harness, own.get("search_minutes")
+            )
         missing = self.rules.missing_scenarios(self.top["system"]["type"], set(found))
         if missing and self.top["division"] == "closed":
             message = f"The closed division also needs {' and '.join(missing)}."
@@ -113,9 +113,12 @@ class _Scenarios:
         return read_flags(self.document, (*at, "vllm"), written, self.top["division"], self.broken)
 
     def _rate(self, at: Keys, name: Scenario, own: dict[str, Any]) -> float | None:
+        if "search_minutes" in own and as_logged(name) != "Server":
+            message = f"{name} has no rate search."
+            raise self.document.error((*at, "search_minutes"), message, "Remove search_minutes.")
         if isinstance(rate := own.get("target_qps", "auto"), int | float):
             return float(rate)
-        if name not in _FOUND_BY_A_PROBE and self.top["engine"]["kind"] != "imported":
+        if name == "MultiStream" and self.top["engine"]["kind"] != "imported":
             message = f"{name} needs a target_qps."
             raise self.document.error((*at, "target_qps"), message, "Try 80% of Offline's rate.")
         return None

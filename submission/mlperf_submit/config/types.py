@@ -8,7 +8,7 @@ from typing import Any
 
 from mlperf_check.document import Document
 from mlperf_check.rounds import Benchmark, Round
-from mlperf_check.rounds.types import Scenario
+from mlperf_check.rounds.types import Scenario, as_logged
 from mlperf_submit.config.lock import Lock
 from mlperf_submit.errors import BadInput
 
@@ -88,6 +88,11 @@ class ScenarioConfig:
     vllm: VllmSettings  # the benchmark's flags, with the scenario's laid over them
     min_duration_seconds: float = 0  # if it is to be longer than the round's
     harness: HarnessSettings = HarnessSettings()
+    search_minutes: float | None = None  # the rate search's budget
+
+    @property
+    def is_searched(self) -> bool:
+        return self.target_qps is None and as_logged(self.name) == "Server"
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from mlperf_submit.responses import Protocol
 
 JOB = "job.json"
 STATUS = "status.json"
-LATENCIES = "latencies.bin"  # for the live view: each sample's TTFT and TPOT, as float32 seconds
+LATENCIES = "latencies.bin"  # each sample's TTFT and TPOT, or its latency and 0, as float32 seconds
 
 
 class Job(msgspec.Struct, frozen=True, kw_only=True):

@@ -8,6 +8,6 @@ ISSUE = struct.Struct("<QIH?")
 REPLY = struct.Struct("<BHQIffI")
 
 FIRST = 0  # the data is the first token
-DONE = 1  # the data is the response; the times are to the first token, and for each later one
+DONE = 1  # the data is the response; the times are those of job.LATENCIES
 FAILED = 2  # the data is the cause; tokens is 1 if the same run might succeed
 BEAT = 3  # the first time is how late the worker's loop has been; tokens counts resent requests

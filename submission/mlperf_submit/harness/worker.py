@@ -155,7 +155,8 @@ class _Request:
             best = await beams.search(step, prompt, job.request["beams"], lengths, job.end_tokens)
         except BadAnswer as error:
             return self._fail(error)
-        return self._worker.reply(DONE, self._server, sample, len(best), responses.pack(best, 8))
+        data, times = responses.pack(best, 8), self._times(len(best))
+        return self._worker.reply(DONE, self._server, sample, len(best), data, *times)
 
     def _post(self, prompt: bytes) -> None:
         form = self._worker.form
@@ -198,16 +199,19 @@ class _Request:
         self._fail(Broken(f"the connection failed: {cause}"))
 
     def _report(self, sample: int, answer: Answer) -> None:
-        job, count, times = self._worker.job, answer.finish(), (0.0, 0.0)
+        job, count = self._worker.job, answer.finish()
         if job.protocol != "tokens":
             data = responses.text_response(job.protocol, answer.text)
         else:
             skipped = job.omits_first_token and bool(self._first_at)
             data, count = responses.pack(answer.ids[skipped:], 4), count - skipped
+        self._worker.reply(DONE, self._server, sample, count, data, *self._times(count))
+
+    def _times(self, tokens: int) -> tuple[float, float]:
         if self._first_at:
-            per_token = (time.monotonic() - self._first_at) / max(1, count - 1)
-            times = self._first_at - self._sent_at, per_token
-        self._worker.reply(DONE, self._server, sample, count, data, *times)
+            per_token = (time.monotonic() - self._first_at) / max(1, tokens - 1)
+            return self._first_at - self._sent_at, per_token
+        return time.monotonic() - self._sent_at if self._worker.job.scenario == "Server" else 0, 0
 
     def _fail(self, error: BadAnswer) -> None:
         place = f"Sample {self._samples[0][1]} failed at {self._worker.job.urls[self._server]}"
