@@ -11,8 +11,13 @@ from mlperf_submit.errors import BadInput, RunFailed
 from mlperf_submit.harness.launch import read_detail
 from tests.support.small import served, shrink
 
-# Eight seats, for 60 ms each: 133 samples a second. A run of 6 s can end 2 s behind: 177.
-SEATS = {"max_num_seqs": 8, "token_seconds": 0.005, "answer": lambda _: [*[5] * 11, 2]}
+# 24 seats, for 120 ms each, give 200 samples a second. A run of 6 s may end 2 s behind: 266.
+SEATS = {
+    "max_num_seqs": 24,
+    "token_seconds": 0.01,
+    "stream_interval": 11,
+    "answer": lambda _: [*[5] * 11, 2],
+}
 
 
 def snapshot(project, benchmark="llama3.1-8b", scenario="Server"):
@@ -55,7 +60,7 @@ def test_it_resumes_finds_a_valid_rate_and_keeps_its_runs_when_that_is_written_d
         found = snapshot(real)
         assert (found["format"], found["mode"], found["trials"][0]) == (1, "full", *begun["trials"])
         valid = [t["rate"] for t in found["trials"] if t["full"] and t["outcome"] == "valid"]
-        assert 75 < found["rate"] == max(valid) < 200
+        assert 75 < found["rate"] == max(valid) < 290
         results = real.store / "tree/open/Acme/results/box/llama3.1-8b/Server"
         for run in ("performance/run_1", "accuracy"):
             log = read_detail(results / run)
@@ -79,7 +84,10 @@ def test_it_resumes_finds_a_valid_rate_and_keeps_its_runs_when_that_is_written_d
 def test_hopeless_trials_are_cut_off_and_the_failure_names_the_limit(real):
     slow = {"token_seconds": 0.12, "stream_interval": 1, "answer": lambda _: [5, 6, 2]}
     real.benchmark["scenarios"]["Server"] = {"min_duration_seconds": 30}
-    with served(real, **slow), pytest.raises(RunFailed, match="cut off, .*TPOT margin -") as caught:
+    with (
+        served(real, **slow),
+        pytest.raises(RunFailed, match=r"cut off, .*TPOT margin -") as caught,
+    ):
         real.submit_here()
     assert "min_duration_seconds" in caught.value.fix
     found = snapshot(real)
