@@ -90,7 +90,21 @@ def opened(path: Path) -> Iterator[tuple[str, str | None]]:
     elif real.name in layout.DIVISIONS and not any((real / d).is_dir() for d in layout.DIVISIONS):
         yield str(real.parent), real.name
     else:
+        _refuse_near_misses(path, real)
         yield str(real), None
+
+
+def _refuse_near_misses(path: Path, real: Path) -> None:
+    if any((real / division).is_dir() for division in layout.DIVISIONS):
+        return
+    if any((real / name).is_file() for name in ("store.json", "store/store.json")):
+        found = " or ".join(str(tarball) for tarball in sorted(path.glob("*.tar.gz")))
+        fix = f"Name its tarball: {found}" if found else "Name the tarball that `submit` writes."
+        raise BadInput("This is a campaign's working folder, not a tree.", fix, path)
+    for above in (real, *real.parents):
+        if above.name == "results" and above.parent.parent.name in layout.DIVISIONS:
+            message = "This is only a part of a submitter's folder."
+            raise BadInput(message, f"Name the whole: {above.parent}", path)
 
 
 def _check_submitter(judge: Judge, submitter: Submitter) -> Iterator[Verdict]:

@@ -17,7 +17,7 @@ MAX_BYTES = 8 * 2**30
 MAX_DEPTH = 64
 
 _MAX_HEADER_BYTES = 2**20
-_FIX = "Make it again from the root of the tree: tar czf FILE closed"
+_FIX = "Name the tree itself, or pack it from its root: tar czf FILE closed"
 _DAMAGE = (
     tarfile.TarError,
     EOFError,
@@ -65,6 +65,8 @@ def unpack(tarball: Path, folder: Path) -> None:
             link.symlink_to(leads_to)
     except _DAMAGE as error:
         cause = getattr(error, "strerror", None) or str(error).partition("\n")[0].rstrip(":")
+        if cause == "file could not be opened successfully":  # in any of tarfile's formats
+            cause = "it is not a tarball"
         raise BadInput(f"It cannot be unpacked: {cause}.", _FIX, tarball) from error
 
 

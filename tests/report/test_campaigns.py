@@ -37,6 +37,8 @@ def test_submit_writes_the_page_and_the_tarball_alone_gives_the_origins(project,
     ):
         assert words in made["text"]
 
+    assert project.run("run", project.path, "--scenario=Ofline").returncode == 2
+    assert look()["state"] == "rehearsal"  # a command that changed nothing leaves the verdict
     Path(tarball).write_bytes(b"")
     assert "since been moved or changed" in look()["steps"][0]["what"]
 
@@ -132,7 +134,7 @@ def test_several_systems_share_a_page(project, look):
 
 def test_a_store_that_only_doctor_has_used(project, look):
     project.report("doctor", "--no-trials")
-    assert look()["summary"] == "No run is made yet."
+    assert look()["summary"] == "Its store has 0 runs."
     (project.store / "dossier.json").write_text('{"format": 2}')
     with pytest.raises(BadInput, match="later format"):
         look()

@@ -48,7 +48,9 @@ class Checklist:
         if errors:
             kind = next(k for k in (BadInput, NotReady, RunFailed) if _any_is(errors, k))
             listed = "\n\n".join(f"{error}\nfix: {error.fix}" for error in errors)
-            raise kind(f"There are {len(errors)} problems:\n\n{listed}\n", "Mend them all.")
+            names = ", ".join(item.name for item in self.items.values() if item.errors)
+            message = f"There are {len(errors)} problems ({names}).\n\n{listed}\n"
+            raise kind(message, "Mend each of those, and run the same command again.")
 
 
 def _any_is(errors: list[Error], kind: type[Error]) -> bool:

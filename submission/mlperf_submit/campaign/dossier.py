@@ -88,12 +88,22 @@ class Keeper:
             packed=self.packed,
         )
 
+    def leaves_standing(self, before: Dossier, now: Dossier) -> bool:
+        """Whether the earlier tarball is still the last word, as after a mistyped `run`."""
+        inputs = [(one.mode, one.system.files, one.runs, one.superseded) for one in (before, now)]
+        has_tarball = bool(before.packed and before.packed.tarball)
+        is_idle = (
+            self.earlier == _attempts(self.session) and not self.session.ready.checklist.errors
+        )
+        return has_tarball and is_idle and inputs[0] == inputs[1]
+
 
 @contextmanager
 def keeping_dossier(session: Session) -> Iterator[Keeper]:
     """Saves it now, for a campaign that is killed, and again with how the block ended."""
     path = session.store.root / _FILE
-    keeper = Keeper(session, set(session.store.root.glob("runs/*/*/*/*")))
+    keeper = Keeper(session, _attempts(session))
+    before = read_record(path, Dossier)
     write_record(path, dossier := keeper.dossier(), durable=False)
     problems: tuple[Step, ...] = ()
     try:
@@ -104,8 +114,15 @@ def keeping_dossier(session: Session) -> Iterator[Keeper]:
     finally:
         with suppress(Error, OSError):  # a dead server or a full disk is for the run to report
             dossier = replace(keeper.dossier(), process=None)
+        dossier = replace(dossier, problems=problems, packed=keeper.packed)
+        if before and not keeper.packed and keeper.leaves_standing(before, dossier):
+            dossier = before
         with suppress(OSError):
-            write_record(path, replace(dossier, problems=problems, packed=keeper.packed))
+            write_record(path, dossier)
+
+
+def _attempts(session: Session) -> set[Path]:
+    return set(session.store.root.glob("runs/*/*/*/*"))
 
 
 def _problem(error: BaseException) -> Step:

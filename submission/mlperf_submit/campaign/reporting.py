@@ -22,6 +22,7 @@ from mlperf_submit.report.store import Campaign, results_so_far, with_records
 from mlperf_submit.report.tree import Tree, read_tree
 
 _MARK = "store/store.json"
+_NO_RESULTS = "TREE001"
 
 
 def subject_of(path: Path, round_: Round | None = None, submitter: str | None = None) -> Subject:
@@ -82,6 +83,9 @@ def _of_tree(path: Path, round_: Round | None, submitter: str | None) -> Subject
     maker = next(iter(makers.values()), None)
     round_ = round_ or (maker.round if maker else None)
     report = check(path, round=round_, submitter=submitter)
+    if not report.results:
+        cause = next(f for f in report.errors if f.code == _NO_RESULTS)
+        raise BadInput(cause.message, f"{cause.fix} For a campaign, name its --workdir.", path)
     with opened(path) as (root, _):
         tree = read_tree(root, report, round_ or load_round(report.round), EXPECTED_CODES)
     objections = maker.packed.objections if maker and maker.packed else ()
@@ -131,7 +135,12 @@ def _unfinished(workdir: Path, dossier: Dossier | None, *problems: Step) -> Subj
         name=workdir.resolve().name,
         round=campaign.round.name if dossier else "",
         standing=standing.of_campaign(
-            state, campaign.runs, problems, again, is_rehearsal=campaign.is_rehearsal
+            state,
+            campaign.runs,
+            problems,
+            again,
+            is_rehearsal=campaign.is_rehearsal,
+            is_planned=bool(dossier),
         ),
         systems=(campaign.system,),
         results=tuple(results_so_far(campaign)),

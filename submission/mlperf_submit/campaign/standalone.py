@@ -62,8 +62,7 @@ def audit(
         message = "No audit.config was in force in this run."
         raise BadInput(message, "Make it again with the test's file.", log.path)
     settings = system.round.audit(config.rules, test)
-    if test in ("TEST07", "TEST09") and test not in config.rules.audits:
-        raise BadInput(f"{config.name} has no limits for {test}.", "Check --benchmark.")
+    require_limits(config, test)
     folders, inside = {test: folder}, {PERFORMANCE: "performance/run_1", ACCURACY: "accuracy"}
     for kind in AUDITS[test].against:
         if not result:
@@ -97,6 +96,12 @@ def audit(
     ]
     # Its verdict files could record a pass that proves nothing.
     return case, Verdict({}, tuple(unproven)) if unproven else verdict
+
+
+def require_limits(config: BenchmarkConfig, test: str) -> None:
+    if test in ("TEST07", "TEST09") and test not in config.rules.audits:
+        fix = f"Check --benchmark and --test. It needs: {', '.join(config.rules.audits) or 'none'}."
+        raise BadInput(f"{config.name} has no limits for {test}.", fix)
 
 
 def _checkpoint(config: BenchmarkConfig) -> Checkpoint | None:

@@ -16,6 +16,7 @@ from mlperf_submit.campaign.session import Session, open_session
 from mlperf_submit.config import System
 from mlperf_submit.errors import BadInput
 from mlperf_submit.packaging.contents import Contents
+from mlperf_submit.packaging.official import require_checker
 from mlperf_submit.packaging.package import Options, Package, package
 from mlperf_submit.packaging.tree import assemble
 from mlperf_submit.progress import Progress
@@ -41,14 +42,14 @@ def submit(
     """`systems` are by their working folders. The tarball goes into `folder`."""
     first = _require_compatible(list(systems.values()))
     if options.checkout:
+        require_checker(options.checkout)  # a simulation would pass over one that is not there
         systems = {w: replace(s, reference_checkout=options.checkout) for w, s in systems.items()}
     with ExitStack() as stack:
         sessions = [stack.enter_context(open_session(s, w, progress)) for w, s in systems.items()]
         keepers = [stack.enter_context(keeping_dossier(session)) for session in sessions]
         everything = Checklist()
-        everything.add(
-            "", (error for session in sessions for error in session.ready.checklist.errors)
-        )
+        for item in (item for s in sessions for item in s.ready.checklist.items.values()):
+            everything.add(item.name, item.errors)
         everything.require_none()
         for session in sessions:
             session.run(retry_failed=retry_failed)

@@ -12,9 +12,14 @@ from mlperf_submit.cli import options
 
 _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 _TESTS = ("TEST01", "TEST04", "TEST06", "TEST07", "TEST09")
+_FOR_A_CAMPAIGN = ("scenario", "rehearse", "simulate", "workdir", "retry_failed")
+_FOR_LOGS = (
+    *("result", "round_name", "data", "model", "id_bytes", "trust_pickle", "code_tests"),
+    *("reference_checkout", "reference_python"),
+)
 
 
-@click.command()
+@click.command(short_help="Run the audit tests, or verify their logs.")
 @options.system
 @click.option(
     "--test",
@@ -53,13 +58,14 @@ def audit(
     """Run the audit tests of SYSTEM, or verify an audit run from any harness.
 
     It writes the folders that MLCommons' checker reads, and exits non-zero if a test fails. The
-    options from --result on are for --logs.
+    options from --result to --reference-python are for --logs.
 
     \b
     Example:
       mlperf-submit audit demo --simulate --test TEST06
       mlperf-submit audit --logs test06-run --benchmark llama3.1-8b -o results/Server
     """
+    _refuse_idle_options(_FOR_A_CAMPAIGN if logs else _FOR_LOGS, "without" if logs else "with")
     if logs:
         if not given["benchmark"]:
             raise click.UsageError("--logs needs --benchmark.")
@@ -67,9 +73,12 @@ def audit(
     else:
         from mlperf_submit.campaign.dossier import keeping_dossier
         from mlperf_submit.campaign.session import open_session
+        from mlperf_submit.campaign.standalone import require_limits
         from mlperf_submit.progress import Progress
 
         system, workdir = options.load(name, workdir, rehearse=rehearse, simulate=simulate)
+        for one in (b for b in system.benchmarks if test and given["benchmark"] in (None, b.name)):
+            require_limits(one, str(test))
         system = replace(system, extra_audits=(test,) if test else ())
         with open_session(system, workdir, Progress()) as session, keeping_dossier(session):
             only = [*filter(None, (given["benchmark"], scenario, test))]
@@ -80,6 +89,14 @@ def audit(
     else:
         click.echo(options.table([o["test"], o["note"], o["folder"]] for o in outcomes))
     sys.exit(bool(logs) and not outcomes[0]["passed"])
+
+
+def _refuse_idle_options(names: tuple[str, ...], condition: str) -> None:
+    """One of them without --logs would start the runs of the demo."""
+    context = click.get_current_context()
+    for option in (option for option in context.command.params if option.name in names):
+        if context.params[str(option.name)]:
+            raise click.UsageError(f"{option.opts[0]} is only for use {condition} --logs.")
 
 
 def _verify(
@@ -99,7 +116,8 @@ def _verify(
     if verdict.files:
         write_judged(case.folders[case.test], folder, case.test, verdict.files, case.responses)
     failures = "; ".join(verdict.failures + verdict.misses)
-    return _outcome(folder, not failures, f"FAILED: {failures}" if failures else "passed")
+    outcome = _outcome(folder, not failures, f"FAILED: {failures}" if failures else "passed")
+    return outcome if verdict.files else outcome | {"folder": ""}  # as nothing was written
 
 
 def _outcome(folder: Path, passed: bool, note: str) -> dict[str, Any]:

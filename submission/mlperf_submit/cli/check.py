@@ -94,7 +94,7 @@ def check(
       mlperf-submit check Acme-1xL40S-v6.1.tar.gz
     """
     if (path is None) == (official_path is None):
-        raise click.UsageError("Give PATH or --input, and not both.")
+        raise click.UsageError("Give PATH or --input, and not both." if path else "Give PATH.")
     given = path or official_path or "."
     waived = (codes for flag, codes in _WAIVERS.items() if waivers[flag[2:].replace("-", "_")])
     ignore += tuple(code for codes in waived for code in codes)
@@ -119,6 +119,7 @@ def check(
         case _:
             click.echo(text.as_text(report, verbose=verbose))
     if csv_file:
+        csv_file.parent.mkdir(parents=True, exist_ok=True)
         csv_file.write_text(summary.as_csv(report, base), "utf-8", "backslashreplace", newline="")
     if official_path:
         _official_summary(report, failed)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from mlperf_submit.probe.description import Description
 
 
-@click.command()
+@click.command(short_help="Print the system description.")
 @options.system
 @click.option(
     "-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write the JSON here."
@@ -62,6 +62,7 @@ def describe(
     description = describe_now(system, progress)
     text = json.dumps(description.values, indent=2)
     if output:
+        output.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(output, f"{text}\n".encode())
     if origins and output_format == "json":
         click.echo(json.dumps(_as_json(description), indent=2))

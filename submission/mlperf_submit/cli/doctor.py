@@ -8,7 +8,7 @@ import click
 from mlperf_submit.cli import options
 
 
-@click.command()
+@click.command(short_help="Check in minutes what would fail in hours.")
 @options.system
 @options.campaign
 @click.option("--no-trials", is_flag=True, help="Do not set up or start the engine.")

@@ -5,10 +5,11 @@ from pathlib import Path
 
 import click
 
+from mlperf_check.rounds.types import SCENARIOS
 from mlperf_submit.cli import options
 
 
-@click.command("import")
+@click.command("import", short_help="Take another harness's logs into a campaign.")
 @click.argument("name", metavar="SYSTEM")
 @click.argument(
     "paths",
@@ -18,7 +19,12 @@ from mlperf_submit.cli import options
     type=click.Path(exists=True, path_type=Path),
 )
 @click.option("--benchmark", help="Which benchmark the logs are of, if nothing shows that.")
-@click.option("--scenario", help="Which scenario they are of, if nothing shows that.")
+@click.option(
+    "--scenario",
+    type=click.Choice(SCENARIOS, case_sensitive=False),
+    metavar="NAME",
+    help="Which scenario they are of, if nothing shows that.",
+)
 @options.campaign
 @options.output_format()
 def import_(
@@ -63,3 +69,7 @@ def import_(
             [r.slot.name, "imported" if new else "already there", str(r.source)] for r, new in found
         )
         click.echo(options.table(rows))
+        click.echo(
+            "With the same SYSTEM and flags, `plan` lists what is missing and `submit` goes on.",
+            err=True,
+        )

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from mlperf_submit.packaging.package import Package
 
 
-@click.command()
+@click.command(short_help="Turn any trees into one checked tarball.")
 @click.argument(
     "trees", metavar="TREE...", nargs=-1, required=True, type=click.Path(path_type=Path)
 )
@@ -49,6 +49,8 @@ def package(
     Example:
       mlperf-submit package my-tree -o Acme.tar.gz
     """
+    if not output.name.endswith((".tar.gz", ".tgz")):
+        raise click.UsageError(f"The upload is a .tar.gz, so {output.name} would mislead.")
     from mlperf_submit.packaging import package as job
 
     round_ = load_round(round_name) if round_name else None
@@ -76,7 +78,9 @@ def closing(done: "Package") -> list[str]:
     parts = []
     if done.changes:
         lines = (text.printable(f"  {change.path}: {change.what}") for change in done.changes)
-        parts.append("\n".join(["Changed in the tarball:", *lines]))
+        parts.append(
+            "\n".join([f"{'Changed' if done.tarball else 'To be changed'} in the tarball:", *lines])
+        )
     if other := done.second_opinion:
         verdict = "accepts" if other.accepts else "rejects"
         lines = (text.printable(f"  {line}") for line in other.disagreements)

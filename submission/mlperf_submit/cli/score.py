@@ -12,7 +12,7 @@ from mlperf_check.render import machine
 from mlperf_submit.cli import options
 
 
-@click.command()
+@click.command(short_help="Score an accuracy log from any harness.")
 @click.argument("log", type=click.Path(exists=True, path_type=Path))
 @click.option("--benchmark", required=True, help="Such as llama3.1-8b.")
 @options.scoring
@@ -38,6 +38,7 @@ def score(
     text, rules = standalone.score(system, log, id_bytes), system.benchmarks[0].rules
     measured = figures.accuracy(parse_scores(text, rules.accuracy), rules, "Offline", judged=True)
     if output:
+        output.parent.mkdir(parents=True, exist_ok=True)
         output.write_text(text, encoding="utf-8")
     if output_format == "json":
         found = {"text": text, "figures": list(map(machine.figure_as_json, measured))}

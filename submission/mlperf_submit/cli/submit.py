@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from mlperf_submit.config import System
 
 
-@click.command()
+@click.command(short_help="Make the runs, the checked tarball and its report.")
 @click.argument("names", metavar="[SYSTEM]...", nargs=-1)
 @options.campaign
 @options.retry_failed

@@ -103,7 +103,8 @@ class Stage:
         if not files.has(log) or not (test or files.has(text)):
             return False  # the check will say what is missing
         if (self.root / log).exists():
-            raise _clash(source / log)
+            message, fix = "Two of the trees have this result.", "Give only one of them."
+            raise BadInput(message, fix, folder.removesuffix("/accuracy"))
         before = self._as_plain_utf8(files, text) if files.size(text) else b""
         after = copy_with_scores(source / log, before, self.root / log, test)
         if after or files.has(text):
@@ -127,12 +128,12 @@ class Stage:
                 for p in (target, source)
             )
             if ours | theirs != theirs | ours:
-                raise _clash(source)
+                raise _clash(path)
             target.write_text(json.dumps(ours | theirs, indent=2, sort_keys=True) + "\n")
             self.changes.append(Change(path, "joined from two trees"))
         else:
-            raise _clash(source)
+            raise _clash(path)
 
 
-def _clash(path: Path) -> BadInput:
+def _clash(path: str) -> BadInput:
     return BadInput("Another tree has a different file here.", "Keep one, or rename it.", path)

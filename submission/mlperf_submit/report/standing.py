@@ -67,11 +67,21 @@ def of_tree(tree: Checked) -> Standing:
 
 
 def of_campaign(
-    state: str, runs: Sequence[Run], problems: Sequence[Step], again: str, *, is_rehearsal: bool
+    state: str,
+    runs: Sequence[Run],
+    problems: Sequence[Step],
+    again: str,
+    *,
+    is_rehearsal: bool,
+    is_planned: bool,
 ) -> Standing:
-    """One that has no tree. `state` is as `status` gives it."""
+    """One with no tree, in a state of `status`. If `is_planned`, it needs no other `runs`."""
     made = sum(run.is_made for run in runs)
-    summary = f"{made} of {count(len(runs), 'run')} made." if runs else "No run is made yet."
+    summary = (
+        f"{made} of {count(len(runs), 'run')} made."
+        if is_planned
+        else f"Its store has {count(made, 'run')}."
+    )
     summary += " It is a rehearsal, so its figures are not MLPerf results." * is_rehearsal
     if state == "running":
         wait = Step("Wait for it, and make this page again.")

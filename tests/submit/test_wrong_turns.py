@@ -1,0 +1,31 @@
+"""A newcomer's slips get a message that leads on, before anything slow starts."""
+
+import pytest
+
+from tests.support.project import write
+
+
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [
+        ("check work/mine", "Name its tarball: work/mine/Acme.tar.gz"),
+        ("package work/mine -o a.tar.gz", "working folder, not a tree"),
+        ("check closed/Acme/results/box", "Name the whole: "),
+        ("check notes.txt", "it is not a tarball"),
+        ("package closed -o a.zip", "The upload is a .tar.gz"),
+        ("report closed/Acme/systems -o ../r.html", "There are no results"),
+        ("audit --simulate --result closed", "--result is only for use with --logs"),
+        ("audit --logs closed --benchmark whisper --rehearse", "only for use without --logs"),
+        ("audit --simulate --test TEST07", "It needs: TEST06"),
+        ("import demo closed --scenario sever", "'sever' is not one of"),
+        ("submit --simulate --reference-checkout closed", "recent checkout of mlcommons/inference"),
+    ],
+)
+def test_a_wrong_turn(project, command, words):
+    files = ("work/mine/store/store.json", "work/mine/Acme.tar.gz", "notes.txt")
+    tree = ("closed/Acme/results/box/README.md", "closed/Acme/systems/box.json")
+    write(project.root, dict.fromkeys((*files, *tree), "{}"))
+    done = project.run(*command.split())
+    assert (done.returncode, done.stdout) == (2, "")
+    assert words in done.stderr
+    assert not (project.root / "work/demo").exists()
