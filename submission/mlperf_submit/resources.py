@@ -9,6 +9,7 @@ import mlperf_check
 
 PACKAGE = Path(__file__).resolve().parent
 REQUIREMENTS = "requirements/run.lock"
+PROJECT_TEMPLATE = "templates/project"
 
 _NOT_SOURCE = re.compile(r"__pycache__|_bundled|\..*|.*~|.*\.orig")
 # Not all of systems/: in a checkout, users keep files there that are not for publishing.
@@ -45,6 +46,7 @@ def source_files() -> dict[str, Path]:
         for place, folder in folders.items()
         for inner in (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
         if not any(map(_NOT_SOURCE.fullmatch, inner.parts))
+        and not f"{place}/{inner}".startswith(PROJECT_TEMPLATE)  # a tree may not have its names
     }
     return dict(sorted(found.items())) | {name: bundled(name) for name in _LOOSE_FILES}
 

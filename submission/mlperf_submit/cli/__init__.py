@@ -1,8 +1,10 @@
 """The `mlperf-submit` command. This is the one place where errors become exit codes."""
 
 import gc
+import json
 import os
 import pkgutil
+import shlex
 import signal
 import sys
 from collections.abc import Iterator
@@ -12,6 +14,7 @@ from types import FrameType
 import click
 
 from mlperf_submit import __version__
+from mlperf_submit.cli.completion import completing
 from mlperf_submit.errors import BadInput, Error, NotReady, RunFailed
 
 _EXIT_CODES = {BadInput: 2, NotReady: 3, RunFailed: 4}
@@ -30,7 +33,7 @@ def _commands() -> Iterator[click.Command]:
     for module in pkgutil.iter_modules(__path__):
         found = getattr(import_module(f"{__name__}.{module.name}"), module.name, None)
         if isinstance(found, click.Command):
-            yield found
+            yield completing(found)
 
 
 @click.group(commands=list(_commands()), context_settings={"help_option_names": ["-h", "--help"]})
@@ -65,9 +68,23 @@ def _explained(error: Exception) -> Error:
     if isinstance(error, Error):
         return error
     if isinstance(error, ModuleNotFoundError):
-        fix = "In the mlperf-submit checkout, run: pip install '.[all]'"
-        return NotReady(f"This command needs the module {error.name}.", fix)
+        return NotReady(f"This command needs the module {error.name}.", _how_to_get_the_extra())
     if isinstance(error, OSError):
         return NotReady(f"{error}.", "Check the path, its permissions and the free disk space.")
     fix = f"This is a bug. Run again with {_TRACEBACK_VARIABLE}=1 and report the output."
     return RunFailed(f"{type(error).__name__}: {error}", fix)
+
+
+def _how_to_get_the_extra() -> str:
+    """From where this copy came: the bare name, on a package index, is not ours."""
+    from importlib.metadata import distributions
+
+    notes = (found.read_text("direct_url.json") for found in distributions(name="mlperf-submit"))
+    origin = json.loads(next(notes, None) or "{}")
+    if repository := origin.get("vcs_info"):
+        source = f"{repository['vcs']}+{origin['url']}@{repository['commit_id']}"
+    elif "archive_info" in origin:
+        source = origin["url"]
+    else:
+        return "In the mlperf-submit checkout, run: pip install '.[all]'"
+    return f"Run: pip install {shlex.quote(f'mlperf-submit[all] @ {source}')}"

@@ -24,8 +24,13 @@ from mlperf_submit.resources import bundled
 
 SCHEMA = Path(__file__).with_name("system.schema.json")
 
+_FOLDERS = (Path("systems"), bundled("systems"))
 _DEFAULT_REHEARSAL_SAMPLES = 64
 _SET_ELSEWHERE = ("submitter", "division", "status", "system_type")
+DECLARABLE = (
+    *(name for name in schemas.fields("system") if name not in _SET_ELSEWHERE),
+    "host_processor_vcpu_count",
+)
 _SERVER_KEYS = {"gpus", "replicas", "numa", "executable", "env", "pass_env", "start_seconds"}
 _ENGINE_KEYS = {  # those that only some kinds of engine take
     "local": _SERVER_KEYS,
@@ -39,15 +44,17 @@ _ENGINE_KEYS = {  # those that only some kinds of engine take
 
 def find_system_file(name: str) -> Path:
     """`name` is a path, or a name in ./systems or among the shipped systems."""
-    folders = (Path("systems"), bundled("systems"))
-    named = (folder / f"{name}{suffix}" for folder in folders for suffix in (".yaml", ".yml", ""))
+    named = (folder / f"{name}{suffix}" for folder in _FOLDERS for suffix in (".yaml", ".yml", ""))
     for path in (Path(name).expanduser(), *named):
         if path.exists() and not path.is_dir():
             return path
-    known = sorted({path.stem for folder in folders for path in folder.glob("*.y*ml")})
     raise BadInput(
-        f"There is no system file {name}.", f"Give a path, or one of: {', '.join(known)}."
+        f"There is no system file {name}.", f"Give a path, or one of: {', '.join(system_names())}."
     )
+
+
+def system_names() -> list[str]:
+    return sorted({path.stem for folder in _FOLDERS for path in folder.glob("*.y*ml")})
 
 
 def load_system(path: Path, *, rehearse: bool = False, simulate: bool = False) -> System:
@@ -86,8 +93,6 @@ def _system(document: Document, data: dict[str, Any], rehearse: bool, simulate: 
     engine = _engine(document, data["engine"])
     rehearsal, about = data.get("rehearsal", {}), data["system"]
     mode = Mode.REHEARSAL if rehearse or rehearsal.get("always") else Mode.FULL
-    fields = [name for name in schemas.fields("system") if name not in _SET_ELSEWHERE]
-    fields.append("host_processor_vcpu_count")
     broken: list[BadInput] = []
     benchmarks = [
         read_benchmark(document, data, name, round_, broken) for name in data["benchmarks"]
@@ -106,7 +111,7 @@ def _system(document: Document, data: dict[str, Any], rehearse: bool, simulate: 
         id=about["id"],
         type=about["type"],
         status=about["status"],
-        declared=declared(document, ("system", "declared"), about.get("declared", {}), fields),
+        declared=declared(document, ("system", "declared"), about.get("declared", {}), DECLARABLE),
         earlier=about.get("start_from") and read_earlier(locate(document, about["start_from"])),
         engine=engine,
         benchmarks=tuple(benchmarks),

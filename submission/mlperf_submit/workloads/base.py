@@ -67,6 +67,7 @@ class Script:
 
 @dataclass(frozen=True)
 class Workload:
+    model: str  # the reference's: its name on the hub, or a folder to download it to
     files: Mapping[str, DataFile]  # by role: MAIN, INTERACTIVE, or a kind of run
     protocol: Protocol
     sampling: Mapping[str, object]  # fields of the request

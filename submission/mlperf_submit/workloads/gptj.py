@@ -45,6 +45,7 @@ def _write_stand_in(folder: Path, count: int) -> dict[str, Path]:
 
 
 GPT_J = Workload(
+    model="./models/gpt-j",
     files={
         MAIN: DataFile(
             "cnn_eval.json",

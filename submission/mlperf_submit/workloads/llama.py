@@ -83,6 +83,7 @@ def _write_long_stand_in(folder: Path, count: int) -> dict[str, Path]:
 
 
 LLAMA31_8B = Workload(
+    model="meta-llama/Llama-3.1-8B-Instruct",
     files={
         MAIN: DataFile(
             "cnn_eval.json",
@@ -118,6 +119,7 @@ LLAMA31_8B_EDGE = replace(
 )
 LLAMA2_70B = replace(
     LLAMA31_8B,
+    model="meta-llama/Llama-2-70b-chat-hf",
     files={
         MAIN: DataFile(
             "open_orca_gpt4_tokenized_llama.sampled_24576.pkl.gz",
@@ -142,6 +144,7 @@ LLAMA2_70B = replace(
     ),
 )
 LLAMA31_405B = Workload(
+    model="meta-llama/Llama-3.1-405B-Instruct",
     files={
         MAIN: DataFile(
             "mlperf_llama3.1_405b_dataset_8313_processed_fp16_eval.pkl",

@@ -133,6 +133,7 @@ def _on_the_hub(name: str, revision: str) -> DataFile:
 
 
 QWEN3_VL = Workload(
+    model="Qwen/Qwen3-VL-235B-A22B-Instruct",
     files={
         MAIN: _on_the_hub("Shopify/product-catalogue", "d5c517c509f5aca99053897ef1de797d6d7e5aa5"),
         INTERACTIVE: _on_the_hub(

@@ -73,6 +73,7 @@ def _write_deepseek_stand_in(folder: Path, count: int) -> dict[str, Path]:
 
 
 GPT_OSS = Workload(
+    model="openai/gpt-oss-120b",
     files={
         MAIN: DataFile(
             "perf_eval_ref.parquet",
@@ -108,6 +109,7 @@ GPT_OSS = Workload(
     ),
 )
 DEEPSEEK_R1 = Workload(
+    model="deepseek-ai/DeepSeek-R1",
     files={
         MAIN: DataFile(
             "mlperf_deepseek_r1_dataset_4388_fp8_eval.pkl",

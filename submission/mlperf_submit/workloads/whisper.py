@@ -80,6 +80,7 @@ def _write_stand_in(folder: Path, count: int) -> dict[str, Path]:
 
 
 WHISPER = Workload(
+    model="openai/whisper-large-v3",
     files={
         MAIN: DataFile(
             "dev-all-repack.json", _DOWNLOAD, 200, ("md5:898743fc5b2522db2bc39e9ceb4a4da6",)

@@ -1,0 +1,36 @@
+"""The system file's JSON Schema for editors, which can only offer the names that it lists."""
+
+import json
+
+from mlperf_check import schemas
+from mlperf_check.document import Schema
+from mlperf_check.rounds import load_round, round_names
+from mlperf_check.rounds.types import SCENARIOS
+from mlperf_submit.config.load import DECLARABLE, SCHEMA
+
+# We read any value here as text, and take a blank. An editor's YAML has types of its own.
+_ANY_VALUE = {"type": ["string", "number", "boolean", "null"]}
+
+
+def editor_schema() -> Schema:
+    schema: Schema = json.loads(SCHEMA.read_bytes())
+    top, definitions = schema["properties"], schema["$defs"]
+    benchmark = top["benchmarks"]["additionalProperties"]
+    benchmarks = sorted({name for one in round_names() for name in load_round(one).benchmarks})
+    for holder, names, kind in (
+        (top["benchmarks"], benchmarks, "benchmark"),
+        (benchmark["properties"]["scenarios"], SCENARIOS, "scenario"),
+    ):
+        reference = {"$ref": f"#/$defs/{kind}"}
+        definitions[kind] = holder["additionalProperties"]
+        holder |= {"properties": dict.fromkeys(names, reference), "additionalProperties": reference}
+    for holder, fields in (
+        (top["system"]["properties"]["declared"], DECLARABLE),
+        (benchmark["properties"]["measurements"], schemas.fields("measurements")),
+    ):
+        holder |= {"properties": dict.fromkeys(fields, _ANY_VALUE), "additionalProperties": False}
+        holder["type"] = ["object", "null"]
+    definitions["scenario"]["type"] = ["object", "null"]
+    top["engine"]["properties"]["env"]["additionalProperties"] = _ANY_VALUE
+    top["round"]["examples"] = round_names()[::-1]
+    return schema

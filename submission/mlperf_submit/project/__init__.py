@@ -1,0 +1,1 @@
+"""A submitter's own project, made from the cookiecutter template."""
