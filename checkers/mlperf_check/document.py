@@ -14,6 +14,7 @@ from typing import Any
 import yaml
 from jsonschema import Draft202012Validator, ValidationError, validators
 
+from mlperf_check import slips
 from mlperf_check.errors import BadInput
 from mlperf_check.text import read_text
 
@@ -88,9 +89,9 @@ def _compose(document: Document) -> yaml.Node:
         nodes = [node for node in yaml.compose_all(text, yaml.SafeLoader) if not _is_null(node)]
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise BadInput(
-            f"This is not valid YAML: {error.problem}.", fix, document.path, line
-        ) from None
+        usual = (f"This is not valid YAML: {error.problem}.", fix, line)
+        message, fix, line = slips.fatal_slip(text, line) or usual
+        raise BadInput(message, fix, document.path, line) from None
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
         raise BadInput(
@@ -131,6 +132,11 @@ class _Reader:
             items = schema.get("items", {})
             return [self.value(item, items, (*keys, i)) for i, item in enumerate(node.value)]
         assert isinstance(node, yaml.ScalarNode)
+        if node.style is None and slips.has_curly_quotes(node.value):
+            fix = 'Use plain quotes (") or none.'
+            raise self.document.error(keys, "This value is in curly quotes.", fix)
+        if schema.get("type") == "object" and (slip := slips.fatal_slip(node.value, 1)):
+            raise BadInput(*slip[:2], self.document.path, node.start_mark.line + 1)
         return _scalar(node, schema)
 
     def _spend(self, keys: Keys, depth: int) -> None:
@@ -169,7 +175,7 @@ class _Reader:
             if key.tag == "tag:yaml.org,2002:merge":
                 for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
                     merged = self._pairs(source, keys, depth + 1) | merged
-            elif (name := key.value.strip()) in own:
+            elif (name := slips.visible(key.value)) in own:
                 first = own[name][0].start_mark.line + 1
                 raise BadInput(f"{name} was already set on line {first}.", "Keep one.", path, line)
             else:
@@ -178,7 +184,7 @@ class _Reader:
 
 
 def _scalar(node: yaml.ScalarNode, schema: Schema) -> Any:
-    text = str(node.value).strip()
+    text = slips.visible(node.value)
     kinds = schema.get("type")
     if kinds is None and "enum" in schema:
         return next((c for c in schema["enum"] if _loosely(c) == _loosely(text)), text)
@@ -212,6 +218,8 @@ def _explain(document: Document, error: ValidationError) -> BadInput:
     match error.validator:
         case "additionalProperties" if isinstance(value, dict):
             key = next(key for key in value if key not in schema["properties"])
+            if slip := slips.in_a_key(key):
+                return document.error((*keys, key), *slip)
             where = f"a key of {name}" if keys else "a top-level key"
             return document.unknown((*keys, key), key, schema["properties"], where)
         case "required" if isinstance(value, dict):

@@ -4,6 +4,7 @@ import json
 import re
 from typing import Any
 
+from mlperf_check import slips
 from mlperf_check.document import Document, Keys
 from mlperf_submit.config import speculation
 from mlperf_submit.config.values import hub_or_folder
@@ -31,6 +32,8 @@ _AGAINST_THE_CLOSED_RULES = {
     "hf-overrides": "Remove it: the closed division must run the model as it is.",
     "logits-processors": "Remove it: the closed division fixes how tokens are chosen.",
 }
+_DASHES = r"[\u2010-\u2015\u2212]"  # which word processors make of hyphens
+_WITH_A_COMMA = r"0,\d\d?|[1-9]\d{0,2}(,\d{3})+"  # and not a list, such as 0,1,2
 _SWITCHES = {"true": True, "yes": True, "false": False, "no": False}
 _LONG_NAMES = {
     "tp": "tensor-parallel-size",
@@ -53,7 +56,10 @@ def read_flags(
     flags: dict[str, Any] = {}
     for key, value in written.items():
         value = _unquoted(value)
-        name, dot, inner = key.lstrip("-").partition(".")
+        if isinstance(value, str) and re.fullmatch(_WITH_A_COMMA, value) and "ids" not in key:
+            message = f"{key} is {value}, and vLLM takes no comma in a number."
+            raise document.error((*keys, key), message, "Write such as 0.9 or 131072.")
+        name, dot, inner = re.sub(_DASHES, "-", key).lstrip("-").partition(".")
         name = _LONG_NAMES.get(name, name.replace("_", "-"))
         if name.startswith("no-") and isinstance(value, bool):
             name, value = name.removeprefix("no-"), not value
@@ -81,8 +87,8 @@ def read_flags(
         flags |= own
     for at in document.lines:
         if at[:-1] == keys and at[-1] not in written:
-            fix = "Give it one. A switch takes true or false."
-            raise document.error(at, f"{at[-1]} has no value.", fix)
+            usual = f"{at[-1]} has no value.", "Give it one. A switch takes true or false."
+            raise document.error(at, *slips.in_a_key(str(at[-1]).lstrip("-")) or usual)
     return flags
 
 
@@ -110,4 +116,6 @@ def _unquoted(value: Any) -> Any:
         return value
     if re.fullmatch(r"(0|[1-9][0-9]{0,17})(\.[0-9]+)?", value):
         return json.loads(value)
+    if re.fullmatch(r"[1-9][0-9]{0,2}(_[0-9]{3}){1,5}", value):
+        return int(value)
     return _SWITCHES.get(value.lower(), value)

@@ -1,6 +1,8 @@
 """Rows from JSON, JSON Lines, Parquet or a pickled data frame. The content tells which it is."""
 
+import gzip
 import re
+import zlib
 from array import array
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -18,6 +20,14 @@ TokenIds = Annotated[list[Annotated[int, msgspec.Meta(ge=0, lt=2**31)]], msgspec
 
 _MAX_MIB = 4096
 _PARQUET, _GZIP, _PICKLE = b"PAR1", b"\x1f\x8b", b"\x80"
+_ARCHIVES = (b"PK\x03\x04", b"BZh", b"\xfd7zX", b"\x28\xb5\x2f\xfd")  # zip, bzip2, xz, zstd
+_NOT_JSON = {
+    rb"\s*$": "it is empty",
+    rb"\s*<(!doctype|html|\?xml)": "it is a web page, such as a failed download leaves",
+    rb"\s*```": "it begins with a Markdown fence",
+    rb"\s*(#|//|/\*)": "it begins with a comment, which JSON cannot have",
+    rb'[\w "]*[,;\t]"?\w[\w ",;\t]*[\r\n]': "it is CSV, and JSON, JSON Lines or Parquet is needed",
+}
 _BATCH_ROWS = 256
 
 
@@ -29,6 +39,8 @@ def read_rows(path: Path, shape: type[Row], reading: Reading) -> Iterator[Row]:
         head = file.read(4)
     if head == _PARQUET:
         rows = _parquet(path, names, fix)
+    elif head.startswith(_ARCHIVES) or (head.startswith(_GZIP) and not _holds_a_pickle(path)):
+        raise BadInput("This is a compressed file or an archive.", "Unpack it.", path)
     elif head.startswith((_GZIP, _PICKLE)):
         rows = _pickled(path, names, fix, reading)
     else:
@@ -36,10 +48,14 @@ def read_rows(path: Path, shape: type[Row], reading: Reading) -> Iterator[Row]:
     number = 0
     for number, (row, line) in enumerate(rows, start=1):
         try:
-            is_raw = isinstance(row, msgspec.Raw)
-            yield msgspec.json.decode(row, type=shape) if is_raw else msgspec.convert(row, shape)
+            # Not strict, since data frames turn the id 7 into 7.0 or "7".
+            if isinstance(row, msgspec.Raw):
+                yield msgspec.json.decode(row, type=shape, strict=False)
+            else:
+                yield msgspec.convert(row, shape, strict=False)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            raise BadInput(f"Sample {number} is wrong: {error}.", fix, path, line) from None
+            cause = _located(error, bytes(row))[0] if isinstance(row, msgspec.Raw) else error
+            raise BadInput(f"Sample {number} is wrong: {cause}.", fix, path, line) from None
     if not number:
         raise BadInput("It has no samples.", fix, path)
 
@@ -58,22 +74,40 @@ def prompt_of(ids: Sequence[int] | None, text: str, path: Path, reading: Reading
 
 def _json(path: Path, fix: str) -> Iterator[tuple[Any, int | None]]:
     content = read_utf8(path, _MAX_MIB)
-    if re.match(rb"\s*\{[^\n]*\}\s*(\{|$)", content):  # JSON Lines
-        numbered = enumerate(content.split(b"\n"), start=1)
+    for start, what in _NOT_JSON.items():
+        if re.match(start, content[:4096], re.IGNORECASE):
+            raise BadInput(f"This is not the data set: {what}.", fix, path, 1)
+    if re.match(rb"\s*\{[^\r\n]*\}\s*(\{|$)", content):  # JSON Lines
+        numbered = enumerate(content.splitlines(), start=1)
         yield from ((msgspec.Raw(line), number) for number, line in numbered if line.strip())
         return
     try:
         rows = msgspec.json.decode(content, type=list[msgspec.Raw])
     except (msgspec.DecodeError, RecursionError) as error:
-        at = re.search(r"byte (\d+)", str(error))
-        line = content.count(b"\n", 0, int(at[1])) + 1 if at else None
-        raise BadInput(f"This is not the data set: {error}.", fix, path, line) from None
+        cause, stopped = _located(error, content)
+        raise BadInput(f"This is not the data set: {cause}.", fix, path, stopped) from None
     line, position = 1, 0
     for row in rows:
         start = content.index(memoryview(row)[:64], position)
         line += content.count(b"\n", position, start)
         yield row, line
         line, position = line + content.count(b"\n", start, start + len(row)), start + len(row)
+
+
+def _located(error: Exception, content: bytes) -> tuple[str, int | None]:
+    """The parser's complaint with the text at which it stopped, such as NaN, and that line."""
+    if not (at := re.search(r" \(byte (\d+)\)", str(error))):
+        return str(error), None
+    text = content[int(at[1]) :][:20].partition(b"\n")[0].decode(errors="replace").strip()
+    return str(error).replace(at[0], f" at {text!r}"), content.count(b"\n", 0, int(at[1])) + 1
+
+
+def _holds_a_pickle(path: Path) -> bool:
+    try:
+        with gzip.open(path) as file:
+            return file.read(1) == _PICKLE
+    except (OSError, EOFError, zlib.error) as error:
+        raise BadInput(f"It cannot be unpacked: {error}.", "Download it again.", path) from None
 
 
 def _parquet(path: Path, names: Sequence[str], fix: str) -> Iterator[tuple[Any, int | None]]:
