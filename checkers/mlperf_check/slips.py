@@ -10,7 +10,11 @@ _FATAL = (
     (r"^[ \w.-]+\uff1a", "This line has a full-width colon.", "Use a plain colon and a space."),
     (r"^ *[\w.-]+:(?!//)[^\s:]", "This line has no space after its colon.", "Write key: value."),
     (r"^ *[\w.-]+ *=", "This line has = where YAML needs a colon.", "Write key: value."),
-    (r'^[^#\n]*: +"[^"\n]*\\[^"\n]*"', "A backslash is special in double quotes.", "Use single quotes."),
+    (
+        r'^[^#\n]*: +"[^"\n]*\\[^"\n]*"',
+        "A backslash is special in double quotes.",
+        "Use single quotes.",
+    ),
 )
 _QUOTED = re.compile(r"[\u2018\u201c\u201e].*[\u2019\u201c\u201d]")
 _INVISIBLE = re.compile(r"[\u00ad\u200b\u200e\u200f\u2060\ufeff]")

@@ -97,7 +97,7 @@ def test_a_variant_reads_as_the_clean_file(load, name):
         ("9.3", "0", 19, "minimum"),
         ("9.3", ".nan", 19, "such as 9.3"),
         ("  status: available\n", "", 4, "has no status"),
-        ("  kind: local", "\tkind: local", 10, "not valid YAML"),
+        ("  kind: local", "\tkind: local", 10, "a tab where"),
         ("  kind: local", "\xa0 kind: local", 10, "no-break space"),
         ("kind: local", "kind: local\n  urls: [http://127.0.0.1:1]", 11, "for the endpoint engine"),
         ("kind: local", "kind: endpoint", 9, "needs its servers"),

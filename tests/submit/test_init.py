@@ -29,7 +29,9 @@ def files(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-@pytest.mark.parametrize("name", sorted(WORKLOADS.keys() & load_round(round_names()[-1]).benchmarks))
+@pytest.mark.parametrize(
+    "name", sorted(WORKLOADS.keys() & load_round(round_names()[-1]).benchmarks)
+)
 def test_each_benchmark_gets_a_system_file_that_we_and_editors_accept(tmp_path, name):
     path = create(tmp_path / "a", lambda q: name if q.key == "benchmark" else q.default, Progress())
     system = load_system(path)

@@ -74,8 +74,8 @@ def prompt_of(ids: Sequence[int] | None, text: str, path: Path, reading: Reading
 
 def _json(path: Path, fix: str) -> Iterator[tuple[Any, int | None]]:
     content = read_utf8(path, _MAX_MIB)
-    for start, what in _NOT_JSON.items():
-        if re.match(start, content[:4096], re.IGNORECASE):
+    for opening, what in _NOT_JSON.items():
+        if re.match(opening, content[:4096], re.IGNORECASE):
             raise BadInput(f"This is not the data set: {what}.", fix, path, 1)
     if re.match(rb"\s*\{[^\r\n]*\}\s*(\{|$)", content):  # JSON Lines
         numbered = enumerate(content.splitlines(), start=1)
