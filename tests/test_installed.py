@@ -43,7 +43,9 @@ def test_a_clean_installation_makes_a_project_and_simulates_the_demo(tmp_path, m
     install = (uv, "pip", "install", "--python=env", "-c", ROOT / "requirements/run.lock")
     run(uv, "venv", "--python", sys.executable, "env", cwd=tmp_path)
     run(*install, f"mlperf-submit @ {source}", cwd=tmp_path)
-    assert f"mlperf-submit[all] @ {source}" in run(command, "init", "a", cwd=tmp_path, status=3).stderr
+    assert (
+        f"mlperf-submit[all] @ {source}" in run(command, "init", "a", cwd=tmp_path, status=3).stderr
+    )
     run(*install, f"mlperf-submit[all] @ {source}", cwd=tmp_path)
     run(command, "init", "acme", "--no-input", cwd=tmp_path)
     done = run(command, "submit", "demo", "--simulate", cwd=tmp_path / "acme")

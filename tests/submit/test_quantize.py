@@ -96,7 +96,11 @@ def test_a_full_campaign_needs_no_document_but_the_checkpoints_own(project, comp
     assert record.digest in described["weight_transformations"]
     document = in_tree(project, "documentation/calibration.md")
     assert (folder / "calibration.md").read_text().strip() in document
-    for fact in ("The first 2 of the 3 prompts", "scheme: FP8", checksum(official, "md5")):
+    for fact in (
+        "The first 2 of the 3 calibration prompts",
+        "scheme: FP8",
+        checksum(official, "md5"),
+    ):
         assert fact in document
 
 
@@ -126,12 +130,25 @@ def test_a_rehearsals_checkpoint_is_marked_even_without_its_record(project, comp
     assert problems(project) == [refusal]
 
 
-def test_another_benchmarks_samples_do_not_count(project, compressor, official, monkeypatch):
-    make(project, compressor)
-    other = replace(WORKLOADS["llama3.1-8b"], calibration=WORKLOADS["deepseek-r1"].calibration)
-    monkeypatch.setitem(WORKLOADS, "llama3.1-8b", other)
+def test_another_benchmarks_samples_do_not_count(project, compressor, official):
+    path = make(project, compressor)[0] / RECORD
+    path.write_text(path.read_text().replace('"llama3.1-8b"', '"deepseek-r1"'))
     for_real(project)
     assert "not calibrated with MLCommons' samples for it" in problems(project)[0]
+
+
+def test_listed_rows_count_only_in_the_whole_data_set(project, compressor, monkeypatch):
+    workload, rows = WORKLOADS["llama3.1-8b"], json.loads(project.data.read_text())
+    file = replace(workload.calibration, checksums=(checksum(project.data, "md5"),), rows=(3, 1))
+    monkeypatch.setitem(WORKLOADS, "llama3.1-8b", replace(workload, calibration=file))
+    small.shrink(project, samples=5)
+    with pytest.raises(BadInput, match="not MLCommons' calibration file"):
+        make(project, compressor)
+    small.shrink(project)
+    folder, _ = make(project, compressor)
+    given = list(map(json.loads, (folder / "model.safetensors").read_text().splitlines()))
+    assert given == [rows[3]["tok_input"], rows[1]["tok_input"]]
+    assert "its rows 3, 1, which MLCommons lists" in (folder / "calibration.md").read_text()
 
 
 def test_a_change_to_the_checkpoint_is_noticed_and_a_move_is_not(project, compressor, official):

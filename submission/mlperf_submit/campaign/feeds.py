@@ -7,8 +7,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-import msgspec
-
 from mlperf_submit.checkpoint import Checkpoint
 from mlperf_submit.config import BenchmarkConfig, Data, Mode, System
 from mlperf_submit.errors import BadInput
@@ -18,7 +16,6 @@ from mlperf_submit.workloads import (
     MAIN,
     WORKLOADS,
     DataFile,
-    Media,
     Reading,
     Sample,
     Workload,
@@ -55,12 +52,7 @@ class Feed:
         """As they stand in a request. Only a few are in memory at a time."""
         with ThreadPoolExecutor() as pool:
             for start in range(0, len(self.samples), _AT_A_TIME):
-                yield from pool.map(_prompt, self.samples[start : start + _AT_A_TIME])
-
-
-def _prompt(sample: Sample) -> bytes:
-    prompt = sample.prompt
-    return prompt.load() if isinstance(prompt, Media) else msgspec.json.encode(list(prompt))
+                yield from pool.map(Sample.encoded, self.samples[start : start + _AT_A_TIME])
 
 
 def workload_of(system: System, config: BenchmarkConfig) -> Workload:

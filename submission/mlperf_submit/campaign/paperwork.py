@@ -99,8 +99,8 @@ def _has_own_samples(config: BenchmarkConfig, provenance: Provenance) -> bool:
     """One benchmark's calibration file does not serve for another."""
     if not provenance.record or not (samples := provenance.record.samples):
         return True
-    file = WORKLOADS[config.official].calibration
-    return bool(file and samples.checksum in file.checksums)
+    theirs = WORKLOADS.get(samples.benchmark)
+    return bool(theirs and theirs.calibration == WORKLOADS[config.official].calibration)
 
 
 def _to_paste(parent: str, key: str, fields: Sequence[str]) -> str:

@@ -49,7 +49,7 @@ class _Plan:
     source: str
     recipe: str
     samples: Samples | None
-    prompts: Sequence[Sequence[int]]
+    prompts: Sequence[bytes]
 
 
 def quantize(
@@ -93,7 +93,7 @@ def _plan(system: System, config: BenchmarkConfig, request: Request) -> _Plan:
         raise BadInput(f"{model.id} is quantized already.", fix)
     if not checkpoint.config.get("architectures"):
         raise BadInput(f"The config.json of {model.id} names no architecture.", fix)
-    samples, prompts = None, list[Sequence[int]]()
+    samples, prompts = None, list[bytes]()
     if scheme.needs_samples or request.kv_cache:
         samples, prompts = calibration_samples(
             system, config, checkpoint, request.data, request.samples
@@ -132,7 +132,7 @@ def _compress(plan: _Plan, request: Request, scratch: Path, progress: Progress) 
     }
     write_record(scratch / "job.json", job)
     (scratch / "recipe.yaml").write_text(plan.recipe, encoding="utf-8")
-    (scratch / "prompts.jsonl").write_text("".join(f"{list(ids)}\n" for ids in plan.prompts))
+    (scratch / "prompts.jsonl").write_bytes(b"\n".join(plan.prompts))
     env = {**os.environ, "HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
     with (
         progress.step(f"Quantizing to {request.scheme}") as step,

@@ -1,6 +1,5 @@
 """The prompts to calibrate with: MLCommons' own, or for a rehearsal any that are at hand."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 from mlperf_submit.campaign import feeds
@@ -20,36 +19,41 @@ def calibration_samples(
     checkpoint: Checkpoint,
     given: Path | None,
     most: int | None,
-) -> tuple[Samples, list[Sequence[int]]]:
+) -> tuple[Samples, list[bytes]]:
+    """What is used, and each prompt as it stands in a request."""
     workload = feeds.workload_of(system, config)
     if not (file := workload.calibration):
         raise BadInput(
-            f"There are no calibration samples of {config.official} that can be verified and used.",
+            f"MLCommons publishes no calibration file for {config.official}.",
             f"Leave out --kv-cache, and use a scheme that needs none: {_WITHOUT_DATA}.",
         )
     download = f"MLCommons' {file.name} comes from: {file.how_to_get}"
     data = Data(provenance.locate(given, file) if given else feeds.near_the_data(config, file))
-    if not data.path.exists() and system.is_rehearsal and not given:
+    if not given and (file.rows or (system.is_rehearsal and not data.path.exists())):
         data = feeds.locate(workload, config, MAIN)
-    if not data.path.is_file():
+    if not data.path.exists():
         fix = f"{download}\nPut it beside the benchmark's data, or give --calibration-data."
         raise BadInput(f"There is no calibration file {data.path}.", fix)
-    checksum, is_official = provenance.verify(data.path, file)
+    checksum, is_verified = provenance.verify(data.path, file)
+    is_known = is_verified or provenance.verify(data.path, workload.files[MAIN])[1]
+    every = feeds.read_samples(system, config, data, checkpoint, is_official=is_known)
+    # In part of a download, the listed rows would be other samples.
+    is_official = bool(is_verified) and (not file.rows or len(every) == config.rules.samples)
     if not is_official and not system.is_rehearsal:
         raise BadInput(
             f"{data.path} is not MLCommons' calibration file: its checksum is {checksum}.",
             f"{download}\nWith --rehearse, other samples make a checkpoint for rehearsals alone.",
         )
-    is_known = is_official or provenance.verify(data.path, workload.files[MAIN])[1]
-    every = feeds.read_samples(system, config, data, checkpoint, is_official=is_known)
-    prompts = [sample.tokens for sample in every[:most]]
+    rows = file.rows if is_official else ()
+    allowed = [every[row] for row in rows] or every
+    chosen = allowed[: most or (None if is_official else system.rehearsal_samples)]
     used = Samples(
         benchmark=config.official,
         file=data.path.name,
         checksum=checksum,
-        is_official=bool(is_official),
-        count=len(prompts),
-        available=len(every),
-        tokens=sum(map(len, prompts)),
+        is_official=is_official,
+        count=len(chosen),
+        available=len(allowed),
+        rows=rows[: len(chosen)],
     )
-    return used, prompts
+    return used, [sample.encoded() for sample in chosen]

@@ -28,7 +28,7 @@ class Samples(msgspec.Struct, frozen=True):
     is_official: bool  # whether they are MLCommons' calibration samples
     count: int  # the first so many were used
     available: int
-    tokens: int
+    rows: tuple[int, ...] = ()  # their places in the file, where MLCommons picks some of it
 
 
 class Quantization(msgspec.Struct, frozen=True, kw_only=True):

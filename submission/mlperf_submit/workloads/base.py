@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import msgspec
+
 from mlperf_submit.checkpoint import Checkpoint
 from mlperf_submit.responses import Protocol
 from mlperf_submit.runs import Reference
@@ -34,6 +36,11 @@ class Sample:
     def size(self) -> int:
         return self.prompt.size if isinstance(self.prompt, Media) else 7 * len(self.prompt)
 
+    def encoded(self) -> bytes:
+        """The prompt as it stands in a request."""
+        prompt = self.prompt
+        return prompt.load() if isinstance(prompt, Media) else msgspec.json.encode(list(prompt))
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -54,6 +61,7 @@ class DataFile:
     max_new_tokens: int = 0
     checksums: tuple[str, ...] = ()
     revision: str | None = None  # of a data set on the hub, which is a folder
+    rows: tuple[int, ...] = ()  # where only these of its samples are meant
 
 
 @dataclass(frozen=True)
@@ -76,7 +84,7 @@ class Workload:
     write_stand_in: Callable[[Path, int], Mapping[str, Path]]  # and folder/model; data by role
     script: Script
     omits_first_token: bool = False  # from the response, when it has been reported apart
-    calibration: DataFile | None = None  # if MLCommons publishes one, with its checksum
+    calibration: DataFile | None = None  # if MLCommons names samples that can be verified
 
 
 GREEDY = {

@@ -4,6 +4,7 @@ import base64
 import io
 import threading
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
@@ -132,10 +133,15 @@ def _on_the_hub(name: str, revision: str) -> DataFile:
     return DataFile(name, command, max_new_tokens=150, revision=revision)
 
 
+_CATALOGUE = _on_the_hub("Shopify/product-catalogue", "d5c517c509f5aca99053897ef1de797d6d7e5aa5")
+_CALIBRATION_ROWS = (  # as the reference's README lists them, the shortest prompt first
+    *(20232, 21162, 33584, 46825, 45190, 46143, 14189, 16658, 26406, 9565),
+    *(33733, 31057, 47465, 33503, 42293, 7768, 1962, 39746, 13568, 22527),
+)
 QWEN3_VL = Workload(
     model="Qwen/Qwen3-VL-235B-A22B-Instruct",
     files={
-        MAIN: _on_the_hub("Shopify/product-catalogue", "d5c517c509f5aca99053897ef1de797d6d7e5aa5"),
+        MAIN: _CATALOGUE,
         INTERACTIVE: _on_the_hub(
             "nvidia/Shopify-product-catalogue-8k", "2bc8c6c4b6ebd27b880b0cba519cb45d09867045"
         ),
@@ -149,4 +155,5 @@ QWEN3_VL = Workload(
         "multimodal/qwen3-vl",
         "-c 'from mlperf_inf_mm_q3vl.cli import app; app()' evaluate --filename {log}",
     ),
+    calibration=replace(_CATALOGUE, rows=_CALIBRATION_ROWS),
 )
