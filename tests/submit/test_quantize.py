@@ -11,11 +11,11 @@ import yaml
 
 from mlperf_submit.campaign.session import preview
 from mlperf_submit.compression.quantize import Request, quantize
-from mlperf_submit.config import find_system_file
 from mlperf_submit.errors import BadInput
 from mlperf_submit.files import checksum
 from mlperf_submit.probe.quantization import RECORD
 from mlperf_submit.progress import Progress
+from mlperf_submit.resources import bundled
 from mlperf_submit.workloads import WORKLOADS
 from tests.support import small
 
@@ -196,10 +196,8 @@ def test_llm_compressor_quantizes_the_demos_model(project):
     assert tensors[f"{layer}.q_proj.weight"]["dtype"] == "F8_E4M3"
     assert {f"{layer}.q_proj.input_scale", f"{layer}.k_scale"} <= tensors.keys()
 
-    demo = yaml.safe_load(find_system_file("demo").read_text())["benchmarks"]["llama3.1-8b"]
-    project.benchmark.update(
-        model=str(folder), data=str(find_system_file("demo").parent / demo["data"])
-    )
+    demo = yaml.safe_load(bundled("systems/demo.yaml").read_text())["benchmarks"]["llama3.1-8b"]
+    project.benchmark.update(model=str(folder), data=str(bundled("systems") / demo["data"]))
     project.engine.update(kind="endpoint", urls=["http://127.0.0.1:1"], started_with="vllm serve")
     _, ready = preview(project.load(), project.store.parent, Progress())
     described = ready.papers["llama3.1-8b"].measurements["Offline"]

@@ -15,13 +15,14 @@ from mlperf_check.document import Document
 from mlperf_submit.campaign.checklist import Checklist
 from mlperf_submit.campaign.drafters import with_drafters
 from mlperf_submit.campaign.session import preview
-from mlperf_submit.config import Model, find_system_file, speculation
+from mlperf_submit.config import Model, speculation
 from mlperf_submit.config.vllm_flags import read_flags
 from mlperf_submit.engines import metrics
 from mlperf_submit.engines.server import arguments
 from mlperf_submit.errors import BadInput
 from mlperf_submit.packaging.speculation import Acceptance, acceptance
 from mlperf_submit.progress import Progress
+from mlperf_submit.resources import bundled
 from tests.support.project import write
 
 HEAD = "nvidia/gpt-oss-120b-Eagle3-long-context"
@@ -220,7 +221,7 @@ def test_drafts_that_no_setting_explains_stop_a_closed_submission(project, draft
 @pytest.mark.timeout(1800)
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="no vLLM for this processor")
 def test_real_vllm_speculates_with_ngrams(project):
-    path = find_system_file("demo")
+    path = bundled("systems/demo.yaml")
     demo = yaml.safe_load(path.read_text())["benchmarks"]["llama3.1-8b"]
     project.benchmark.update(demo, data=str(path.parent / demo["data"]))
     project.benchmark["vllm"]["speculative-config"] = NGRAM | {"prompt_lookup_max": 2}

@@ -13,7 +13,8 @@ LOCK = Path(__file__).with_name("llm-compressor.lock")
 def pinned_python(progress: Progress, *, for_cuda: bool) -> Path:
     pins = hashlib.sha256(LOCK.read_bytes()).hexdigest()[:8]
     folder = cache_dir() / f"llm-compressor-{'cuda' if for_cuda else 'cpu'}-{pins}"
-    shop = Workshop(folder, progress, "give --python, with an LLM Compressor that you have")
+    way_out = "give --python, with an LLM Compressor that you have"
+    shop = Workshop(folder, progress, way_out, precompiles=False)
 
     def build(shop: Workshop) -> None:
         shop.create()

@@ -38,6 +38,7 @@ class Workshop:
     folder: Path
     progress: Progress
     way_out: str  # how to do without this environment, for when it cannot be made
+    precompiles: bool = True  # worth a minute for a tool that starts often
 
     @property
     def python(self) -> Path:
@@ -69,9 +70,8 @@ class Workshop:
         )
 
     def install(self, title: str, *arguments: str | Path) -> None:
-        # Without bytecode, every start compiles PyTorch again.
-        pip = [find_uv_bin(), "pip", "install", "--compile-bytecode", "--python", str(self.python)]
-        self.run(title, [*pip, *arguments])
+        pip = [find_uv_bin(), "pip", "install", "--python", str(self.python)]
+        self.run(title, [*pip, *["--compile-bytecode"] * self.precompiles, *arguments])
 
     def install_locked(self, title: str, *locks: Path) -> None:
         self.install(title, "--no-deps", "--require-hashes", *(f"--requirement={p}" for p in locks))
@@ -84,7 +84,10 @@ class Workshop:
         title = "Installing PyTorch for the CPU"
         try:
             # pip goes first: it knows the mirror or wheel folder of a machine behind a firewall.
-            self.run(title, [self.python, "-m", "pip", "install", "--no-deps", _CPU_TORCH])
+            bytecode = "--compile" if self.precompiles else "--no-compile"
+            self.run(
+                title, [self.python, "-m", "pip", "install", "--no-deps", bytecode, _CPU_TORCH]
+            )
         except NotReady:
             self.install(
                 f"{title}, from its makers", "--no-deps", "--torch-backend=cpu", _CPU_TORCH
