@@ -138,3 +138,15 @@ def test_a_store_that_only_doctor_has_used(project, look):
     (project.store / "dossier.json").write_text('{"format": 2}')
     with pytest.raises(BadInput, match="later format"):
         look()
+
+
+def test_a_rate_search_is_plotted_and_marked_once_the_settings_are_others(project, look):
+    project.only("Server")
+    project.benchmark["scenarios"]["Server"]["target_qps"] = "auto"
+    project.report("run", "--kind=performance")
+    rate = json.loads((project.store / "searches/llama3.1-8b/Server.json").read_text())["rate"]
+    text = look()["text"]
+    assert (f"It settled on {rate:g} queries/s" in text, "other settings" in text) == (True, False)
+    project.benchmark["scenarios"]["Server"] = {"target_qps": 50, "vllm": {"max-num-seqs": 9}}
+    project.report("run", "--kind=performance")
+    assert "Rate search (simulated rehearsal) (with other settings)" in look()["text"]

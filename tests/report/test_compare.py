@@ -115,6 +115,7 @@ def figures(path):
         ),  # as MLCommons' checker writes it
         lambda text: text + text.split("\n")[1].replace("Tokens/s", "Watts"),
         lambda text: text.split("\n")[0] + "\n" + text,
+        lambda text: text + "Total" + "," * 9 + "2800" + "," * 21,
     ],
 )
 def test_a_summary_reads_the_same_however_it_was_saved(summary, change):

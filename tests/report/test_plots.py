@@ -79,7 +79,7 @@ def test_gpus_have_a_mean_a_range_and_their_throttling(tmp_path):
 
 def test_the_search_and_the_study(tmp_path):
     write_trials(tmp_path)
-    result = with_trials(server(), tmp_path, "full")
+    result = with_trials(server(), tmp_path, "full", {})
     search, study = result.plots
     assert {s.label: s.points for s in search.series} == {
         "valid": [(8, 40), (11, 5)],
@@ -92,12 +92,12 @@ def test_the_search_and_the_study(tmp_path):
 
 def test_a_rehearsals_trials_never_pass_for_a_full_campaigns(tmp_path):
     write_trials(tmp_path, "rehearsal")
-    assert with_trials(server(), tmp_path, "full").plots == ()
-    assert with_trials(server(), tmp_path, None).plots[0].title == "Rate search (rehearsal)"
+    assert with_trials(server(), tmp_path, "full", {}).plots == ()
+    assert with_trials(server(), tmp_path, None, {}).plots[0].title == "Rate search (rehearsal)"
 
 
 def test_a_study_that_cannot_be_read_is_named(tmp_path):
     write_trials(tmp_path)
     (tmp_path / "studies/llama3.1-8b/Server.json").write_text('{"format": 2}')
-    result = with_trials(server(), tmp_path, "full")
+    result = with_trials(server(), tmp_path, "full", {})
     assert (len(result.plots), result.notes[0].split()[0]) == (1, "studies/llama3.1-8b/Server.json")

@@ -92,7 +92,7 @@ def _of_tree(path: Path, round_: Round | None, submitter: str | None) -> Subject
     packed = Packed(report, path.name if digest else None, digest, objections)
     campaigns = [_campaign(workdir, dossier) for workdir, dossier in makers.items()]
     again = shlex.join(["mlperf-submit", "package", str(path), "-o", "submission.tar.gz"])
-    subject = _subject(path.resolve().name, tree, packed, campaigns, again)
+    subject = _subject(path.resolve().name, tree, packed, campaigns, "" if digest else again)
     return replace(subject, sha256=digest)
 
 

@@ -46,7 +46,7 @@ def grouped(causes: Mapping[str, object]) -> dict[str, dict[str, str]]:
     """Without the hardware and LoadGen's settings, which the description and the log have."""
     groups: dict[str, dict[str, str]] = {}
     for start, group in _CAUSES.items():
-        for name in (name for name in causes if name.startswith(start)):
+        for name in (name for name in causes if name.startswith(start) and causes[name] != ""):
             short = name if group == "Inputs" else name.removeprefix(start)
             groups.setdefault(group, {})[short] = str(causes[name])
     return groups

@@ -93,7 +93,8 @@ def _from_csv(text: str, path: Path) -> Iterator[tuple[int | None, Row]]:
             row = dict(zip(header, map(str.strip, cells), strict=True))
             if separator == ";" and _DECIMAL_COMMA.fullmatch(row["result"]):
                 row["result"] = row["result"].replace(",", ".")
-            if row["mlperfmodel"].lower() != "mlperfmodel":  # as in two summaries that were joined
+            # Not a total, nor the header again, as in two summaries that were joined.
+            if row["scenario"].lower() not in ("", "scenario"):
                 yield line, row
     except csv.Error as error:
         raise BadInput(f"This is not CSV: {error}.", _FIX, path, start + reader.line_num) from None

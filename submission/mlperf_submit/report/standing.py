@@ -29,7 +29,7 @@ class Checked:
 
 def of_tree(tree: Checked) -> Standing:
     errors = [finding for finding in tree.findings if finding.severity == "error"]
-    reasons, again = tree.reasons or (), Step("Then package it again.", command=tree.again)
+    reasons, again = tree.reasons or (), Step("Then make the tarball.", command=tree.again)
     valid = sum(result.status == "valid" for result in tree.results)
     tally = f"{valid} of {count(len(tree.results), 'result')} {'is' if valid == 1 else 'are'} valid"
     if errors:

@@ -43,7 +43,7 @@ def with_records(result: Result, campaign: Campaign) -> Result:
     plots = over_time(scored.folder) if scored and scored.folder else ()
     notes = (f"The {kind} run: {text}" for kind, run in runs.items() for text in run.warnings)
     result = replace(result, plots=(*result.plots, *plots), notes=(*result.notes, *notes))
-    return trials.with_trials(result, campaign.root, campaign.mode)
+    return trials.with_trials(result, campaign.root, campaign.mode, scored.causes if scored else {})
 
 
 def results_so_far(campaign: Campaign) -> list[Result]:

@@ -1,5 +1,6 @@
 """The rate search and the tuning study of one result, as plots and tables."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
@@ -37,6 +38,15 @@ class _Search(msgspec.Struct):
     mode: str
     trials: list[_Rate]
     rate: float | None = None
+    causes: dict[str, str] = {}
+
+    def fits(self, causes: Mapping[str, str]) -> bool:
+        """Whether it was made with the settings of a run, apart from the rate."""
+        ours, theirs = (
+            {name: value for name, value in one.items() if "target_qps" not in name}
+            for one in (self.causes, causes)
+        )
+        return ours == theirs or not (ours and theirs)
 
 
 class _Trial(msgspec.Struct):
@@ -61,8 +71,8 @@ def tried(store: Path) -> list[tuple[str, str]]:
     return sorted({(path.parent.name, path.stem) for path in files})
 
 
-def with_trials(result: Result, store: Path, mode: str | None) -> Result:
-    """Those of another mode are left out, unless `mode` is None."""
+def with_trials(result: Result, store: Path, mode: str | None, causes: Mapping[str, str]) -> Result:
+    """Those of another mode are left out, unless `mode` is None. `causes` are the scored run's."""
     plots, tables, notes = [*result.plots], [*result.tables], [*result.notes]
     for kind, shape in (("searches", _Search), ("studies", _Study)):
         path = store / kind / result.benchmark / f"{result.scenario}.json"
@@ -73,6 +83,8 @@ def with_trials(result: Result, store: Path, mode: str | None) -> Result:
             continue
         plot, table = _search(found) if isinstance(found, _Search) else _study(found)
         mark = "" if found.mode == "full" else f" ({found.mode.replace('-', ' ')})"
+        if isinstance(found, _Search) and not found.fits(causes):
+            mark += " (with other settings)"
         plots.append(replace(plot, title=plot.title + mark))
         tables.append(replace(table, title=table.title + mark))
     return replace(result, plots=tuple(plots), tables=tuple(tables), notes=tuple(notes))
