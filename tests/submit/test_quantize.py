@@ -128,6 +128,23 @@ def test_a_rehearsals_checkpoint_is_marked_even_without_its_record(project, comp
     (project.root / "out" / RECORD).unlink()
     project.benchmark["calibration"] = "out/calibration.md"
     assert problems(project) == [refusal]
+    project.benchmark["model"] = str(project.model)  # as when the servers' model is not seen
+    assert problems(project) == [refusal]
+    project.benchmark.update(model="./out", calibration="notes.md")
+    (project.root / "notes.md").write_text("FP8, with MLCommons' samples.")
+    assert problems(project) == [refusal]
+
+
+def test_the_checkpoint_goes_where_the_system_file_awaits_it(project, compressor):
+    project.benchmark["model"] = "./models/small"
+    for _ in range(2):
+        done = project.run(
+            "quantize", project.save(), "--python", compressor, "--model=inputs/model"
+        )
+        assert (done.stdout.splitlines()[-1], "To use it" in done.stdout) == (
+            str(project.root / "models/small"),
+            False,
+        )
 
 
 def test_another_benchmarks_samples_do_not_count(project, compressor, official):

@@ -9,7 +9,7 @@ from mlperf_submit.config import BenchmarkConfig, System, read_text
 from mlperf_submit.errors import BadInput
 from mlperf_submit.packaging.documents import render
 from mlperf_submit.probe.description import FROM_THE_ENGINE, Description
-from mlperf_submit.probe.quantization import AGAIN, Provenance
+from mlperf_submit.probe.quantization import AGAIN, REHEARSAL_WORDS, Provenance
 from mlperf_submit.workloads import WORKLOADS
 
 _MAX_CALIBRATION_MIB = 10
@@ -79,8 +79,9 @@ def _calibration_problems(system: System, papers: Paperwork) -> Iterator[BadInpu
     if provenance.changed:
         files = ", ".join(provenance.changed)
         message = f"The checkpoint of {name} has changed since it was quantized: {files}."
-        yield error(model, message, f"Restore those files. Or: {AGAIN}")
-    if provenance.is_rehearsal or not _has_own_samples(config, provenance):
+        yield error(model, message, f"{AGAIN} Or restore those files.")
+    is_marked = provenance.is_rehearsal or REHEARSAL_WORDS in (papers.written or "")
+    if is_marked or not _has_own_samples(config, provenance):
         message = f"The checkpoint of {name} was not calibrated with MLCommons' samples for it."
         yield error(model, message, f"{AGAIN} Give it MLCommons' calibration file.")
     if path and path.exists() and not papers.written:

@@ -48,7 +48,7 @@ if TYPE_CHECKING:
     "--output",
     "-o",
     type=click.Path(file_okay=False, path_type=Path),
-    help="The new checkpoint's folder.  [default: models/MODEL-SCHEME]",
+    help="The new checkpoint's folder.  [default: the one that SYSTEM awaits, or in models/]",
 )
 @options.output_format()
 def quantize(
@@ -90,10 +90,13 @@ def quantize(
     click.echo(f"From {record.source}: {record.summary}.")
     if record.is_rehearsal:
         click.echo("Those are not MLCommons' calibration samples, so it is for rehearsals alone.")
-    also = ", and remove its calibration" if config.calibration else ""
-    written = folder if (near := os.path.relpath(folder)).startswith("..") else f"./{near}"
-    click.echo(f"To use it, set this for {config.name} in {system.document.path}{also}:")
-    click.echo(f"  model: {json.dumps(str(written), ensure_ascii=False)}\n{folder}")
+    if not config.model.folder or config.model.folder.resolve() != folder:
+        written = folder if (near := os.path.relpath(folder)).startswith("..") else f"./{near}"
+        click.echo(f"To use it, set this for {config.name} in {system.document.path}:")
+        click.echo(f"  model: {json.dumps(str(written), ensure_ascii=False)}")
+    if config.calibration:
+        click.echo("It brings its own document, so the calibration key can go.")
+    click.echo(folder)
 
 
 def _benchmark(system: "System", name: str | None) -> "BenchmarkConfig":

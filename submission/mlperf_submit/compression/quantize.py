@@ -51,6 +51,10 @@ class _Plan:
     samples: Samples | None
     prompts: Sequence[bytes]
 
+    @property
+    def is_rehearsal(self) -> bool:
+        return bool(self.samples and not self.samples.is_official)
+
 
 def quantize(
     system: System, config: BenchmarkConfig, request: Request, progress: Progress
@@ -58,14 +62,14 @@ def quantize(
     """The checkpoint's folder appears whole or not at all. One that is there is never replaced."""
     with progress.step("Reading the model and the calibration samples"):
         plan = _plan(system, config, request)
-    name = f"{Path(plan.checkpoint.model.id).name}-{request.scheme}" + "-kv" * request.kv_cache
-    is_rehearsal = bool(plan.samples and not plan.samples.is_official)
-    output = (request.output or Path("models", name + "-rehearsal" * is_rehearsal)).absolute()
+    output = (request.output or _usual_folder(plan, request, config)).resolve()
     if output.exists() and any(output.iterdir()):
         record = _made_before(output, plan)
         progress.note(f"{output} was made this way before, and has not changed.")
         return output, record
 
+    if output.is_mount():
+        raise BadInput("A mount point cannot be replaced whole.", "Name a folder in it.", output)
     scratch = output.with_name(f".{output.name}.partial")
     scratch.parent.mkdir(parents=True, exist_ok=True)
     try:
@@ -107,6 +111,15 @@ def _plan(system: System, config: BenchmarkConfig, request: Request) -> _Plan:
     return _Plan(checkpoint, source, recipe, samples, prompts)
 
 
+def _usual_folder(plan: _Plan, request: Request, config: BenchmarkConfig) -> Path:
+    """A system file can name the checkpoint before it is made, and then needs no change."""
+    named = config.model.folder
+    if named and (not named.exists() or (named / quantization.RECORD).exists()):
+        return named
+    name = f"{Path(plan.checkpoint.model.id).name}-{request.scheme}" + "-kv" * request.kv_cache
+    return Path("models", name + "-rehearsal" * plan.is_rehearsal)
+
+
 def _made_before(output: Path, plan: _Plan) -> Quantization:
     if not (record := quantization.read_quantization(output)):
         why = "holds other files"
@@ -133,10 +146,10 @@ def _compress(plan: _Plan, request: Request, scratch: Path, progress: Progress) 
     write_record(scratch / "job.json", job)
     (scratch / "recipe.yaml").write_text(plan.recipe, encoding="utf-8")
     (scratch / "prompts.jsonl").write_bytes(b"\n".join(plan.prompts))
-    env = {**os.environ, "HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+    env = {**os.environ, "HF_HUB_OFFLINE": "1", "PYTHONSAFEPATH": "1"}
     with (
         progress.step(f"Quantizing to {request.scheme}") as step,
-        spawn([python, "-P", _PROGRAM, scratch], scratch / "oneshot.log", env, scratch) as child,
+        spawn([python, _PROGRAM, scratch], scratch / "oneshot.log", env, scratch) as child,
     ):
         while not (ending := child.ending(wait=0.5)):
             step.detail = "".join(child.last_lines(1))
@@ -172,7 +185,7 @@ def _copy_companions(source: Path, target: Path) -> None:
 def _record(
     plan: _Plan, request: Request, config: BenchmarkConfig, folder: Path, made: Mapping[str, Any]
 ) -> Quantization:
-    if plan.samples and not plan.samples.is_official:
+    if plan.is_rehearsal:
         settings = json.loads((folder / "config.json").read_bytes())
         write_record(folder / "config.json", settings | {quantization.REHEARSAL_MARK: True})
     record = Quantization(
@@ -201,5 +214,5 @@ def _command(plan: _Plan, request: Request, config: BenchmarkConfig) -> str:
     words += ["--kv-cache"] * request.kv_cache + [f"--ignore={name}" for name in request.ignore]
     if samples:
         words += ["--calibration-data", samples.file, "--samples", str(samples.count)]
-        words += ["--rehearse"] * (not samples.is_official)
+        words += ["--rehearse"] * plan.is_rehearsal
     return f"mlperf-submit quantize SYSTEM {shlex.join(words)}"

@@ -16,6 +16,7 @@ RECORD = "mlperf-quantization.json"
 DOCUMENT = "calibration.md"
 # In config.json, so that it goes wherever the weights are copied or uploaded.
 REHEARSAL_MARK = "mlperf_calibrated_for_rehearsal"
+REHEARSAL_WORDS = "Calibrated for a rehearsal"  # with which its document begins
 AGAIN = "Make the checkpoint again with `mlperf-submit quantize`."
 
 _LOADED = (".safetensors", ".bin", ".json", ".jinja", ".model", ".txt", ".py")
