@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from mlperf_check import Report, check, layout, manifest
+from mlperf_check import check, layout, manifest
 from mlperf_check.engine import opened
 from mlperf_check.rounds import Round, load_round, round_names
 from mlperf_submit.campaign.board import Row, read_board
@@ -27,18 +27,16 @@ _NO_RESULTS = "TREE001"
 
 def subject_of(path: Path, round_: Round | None = None, submitter: str | None = None) -> Subject:
     """`path` is a working folder or its store, a tree, a folder in one, or a tarball."""
-    for workdir in (path, path.resolve().parent if path.resolve().name == "store" else path):
-        if (workdir / _MARK).exists():
-            return of_campaigns([workdir])
-    if inside := _workdirs_in(path):
-        packs = {dossier.packed and dossier.packed.sha256 for _, dossier in _dossiers(inside)}
-        if len(inside) > 1 and (
-            len(packs) > 1 or not all(packs) or len(list(_dossiers(inside))) < len(inside)
-        ):
-            names = ", ".join(map(str, inside))
-            raise BadInput("This folder holds several campaigns.", f"Name one: {names}.", path)
-        return of_campaigns(inside)
-    return _of_tree(path, round_, submitter)
+    workdir = path.resolve().parent if path.resolve().name == "store" else path
+    if (workdir / _MARK).exists():
+        return of_campaigns([workdir])
+    if not (inside := _workdirs_in(path)):
+        return _of_tree(path, round_, submitter)
+    tarballs = set(map(_tarball_digest, inside))
+    if len(inside) > 1 and (len(tarballs) > 1 or "" in tarballs):
+        names = ", ".join(map(str, inside))
+        raise BadInput("This folder holds several campaigns.", f"Name one: {names}.", path)
+    return of_campaigns(inside)
 
 
 def of_campaigns(workdirs: Sequence[Path]) -> Subject:
@@ -76,10 +74,8 @@ def _unpacked(campaigns: Sequence[Campaign], packed: Packed, again: str) -> Subj
 
 def _of_tree(path: Path, round_: Round | None, submitter: str | None) -> Subject:
     digest = manifest.sha256(path) if path.is_file() else ""
-    near = _dossiers([path.parent, *_workdirs_in(path.parent)] if digest else [])
-    makers = {
-        w: dossier for w, dossier in near if dossier.packed and dossier.packed.sha256 == digest
-    }
+    near = [path.parent, *_workdirs_in(path.parent)] if digest else []
+    makers = dict(_dossiers([folder for folder in near if _tarball_digest(folder) == digest]))
     maker = next(iter(makers.values()), None)
     round_ = round_ or (maker.round if maker else None)
     report = check(path, round=round_, submitter=submitter)
@@ -104,7 +100,7 @@ def _subject(
         own = next((c for c in campaigns if (c.system.division, c.system.id) == place), None)
         return with_records(result, own) if own else result
 
-    report: Report = packed.report
+    report = packed.report
     tolerated = frozenset() if tree.reasons is None else EXPECTED_CODES
     findings = tuple(finding for finding in report.findings if finding.code not in tolerated)
     checked = standing.Checked(
@@ -197,6 +193,14 @@ def _workdirs_in(folder: Path) -> list[Path]:
     with suppress(OSError):
         return sorted(mark.parent.parent for mark in folder.glob(f"*/{_MARK}"))
     return []
+
+
+def _tarball_digest(workdir: Path) -> str:
+    """Empty if its last campaign is not known to have written one."""
+    with suppress(BadInput, OSError):
+        if (dossier := read_dossier(workdir / "store")) and dossier.packed:
+            return dossier.packed.sha256
+    return ""
 
 
 def _dossiers(workdirs: Sequence[Path]) -> Iterator[tuple[Path, Dossier]]:
