@@ -1,9 +1,10 @@
 """The types that pass between the campaign and the packages that work for it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from socket import socket
+from typing import Any, Literal
 
 from mlperf_check.logs.conf import format_conf
 from mlperf_check.rounds.types import Scenario
@@ -137,6 +138,31 @@ class Image:
 
 
 @dataclass(frozen=True)
+class ServingPod:
+    """What a pod with vLLM holds, by the API server and by the probe that ran in it."""
+
+    name: str
+    node: str
+    version: str  # vLLM's
+    images: tuple[str, ...]  # with the digests that the node pulled
+    vendor: Vendor | None
+    gpus: int
+    node_labels: Mapping[str, str]  # this and the next are empty if nodes may not be read
+    node_info: Mapping[str, str]
+    platform: Mapping[str, str]  # versions, by name
+    probed: Mapping[str, Any]  # what probe/in_pod.py printed; empty if it could not run
+
+
+@dataclass(frozen=True)
+class Tunnel:
+    """The way to one server behind a balancer."""
+
+    name: str
+    connect: Callable[[], socket]
+    answers: bool = True  # a prefill server's one token is thrown away
+
+
+@dataclass(frozen=True)
 class Service:
     """Servers that are ready for requests."""
 
@@ -147,6 +173,8 @@ class Service:
     api_key_env: str | None = None
     child: Supervised | None = None  # None when we did not start them
     sockets: tuple[str, ...] = ()  # of in-process engines, which take no requests by HTTP
+    tunnels: tuple[Tunnel, ...] = ()  # where `urls` lead to a balancer
+    pods: tuple[ServingPod, ...] = ()
 
     def diagnosis(self) -> str:
         """What the server's side can add to a failure."""

@@ -8,9 +8,12 @@ from mlperf_check import schemas
 from mlperf_submit.config import BenchmarkConfig, System, read_text
 from mlperf_submit.errors import BadInput
 from mlperf_submit.packaging.documents import render
+from mlperf_submit.probe.cluster import ALWAYS_DECLARED
 from mlperf_submit.probe.description import FROM_THE_ENGINE, Description
 from mlperf_submit.probe.quantization import AGAIN, REHEARSAL_WORDS, Provenance
 from mlperf_submit.workloads import WORKLOADS
+
+UNDECLARED = "These fields cannot be detected and are not declared"
 
 _MAX_CALIBRATION_MIB = 10
 
@@ -43,11 +46,14 @@ class Paperwork:
 def undeclared_fields(system: System, description: Description) -> Iterator[BadInput]:
     engine = system.engine
     to_come = () if engine.kind == "imported" else FROM_THE_ENGINE
-    if undeclared := [name for name in description.undeclared if name not in to_come]:
+    undeclared = [name for name in description.undeclared if name not in to_come]
+    if engine.cluster and not description.has_software:  # the rest waits for its pods
+        undeclared = [name for name in undeclared if name in ALWAYS_DECLARED]
+    if undeclared:
         fix = _to_paste("system", "declared", undeclared)
-        if not engine.starts_servers and not engine.same_host:
+        if not engine.starts_servers and not engine.same_host and not engine.cluster:
             fix += "\nIf the servers run on this machine, engine.same_host: true detects most."
-        message = f"These fields cannot be detected and are not declared: {', '.join(undeclared)}."
+        message = f"{UNDECLARED}: {', '.join(undeclared)}."
         yield system.document.error(("system", "declared"), message, fix)
 
 

@@ -62,7 +62,7 @@ def examine(system: System, store: Store, stand_ins: Path, progress: Progress) -
         to_make = []
     if to_make and not system.is_rehearsal:
         checklist.attempt("round and seeds", partial(launch.require_seeds, system.round))
-    hardware = checklist.attempt("GPUs", partial(survey, system))
+    hardware = checklist.attempt("GPUs", partial(survey, system, store))
     if system.engine.kind == "container":
         system = checklist.attempt("lock file", partial(pinned, system, progress)) or system
     system = with_drafters(system, checklist)
@@ -85,7 +85,7 @@ def examine(system: System, store: Store, stand_ins: Path, progress: Progress) -
         described = describe(system, hardware, {})
         gaps["system description"] = list(paperwork.undeclared_fields(system, described))
         checklist.add(
-            "engine settings", _without_ecc(system, hardware), as_warnings=system.is_rehearsal
+            "engine settings", without_ecc(system, hardware), as_warnings=system.is_rehearsal
         )
         find = partial(
             engine_kind(system.engine.kind).find, system, hardware.choice.devices, progress
@@ -132,7 +132,7 @@ def _without_http(system: System, inputs: Mapping[str, Inputs]) -> Iterator[Erro
             yield system.document.error(("engine", "kind"), message, "Use the local engine.")
 
 
-def _without_ecc(system: System, hardware: Hardware) -> Iterator[Error]:
+def without_ecc(system: System, hardware: Hardware) -> Iterator[Error]:
     off = [str(gpu.index) for gpu in hardware.choice.gpus if gpu.ecc is False]
     if off and system.is_closed and "datacenter" in system.type:
         message = f"ECC is off on GPU {', '.join(off)}, and a datacenter system must have it on."

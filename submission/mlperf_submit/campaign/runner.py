@@ -135,10 +135,12 @@ class Runner:
         with telemetry.recording(folder, service, ready.hardware.choice.devices):
             log = launch.execute(run, folder, service, engine, requests, settings, watch.observe)
 
-        status, warnings = (
-            watch.status,
-            list(watch.client.warnings(is_timed_closely="TPOT" in limits)),
-        )
+
+        if service.child and service.child.ending(wait=0.01):  # a pod's restart can hide till now
+            raise Breakdown(f"{run.name} failed. {service.diagnosis()}", launch.RUN_AGAIN)
+
+        status = watch.status
+        warnings = list(watch.client.warnings(is_timed_closely="TPOT" in limits))
         if status.resent:
             warnings.append(
                 f"{status.resent} request(s) met a closing connection, and were resent."

@@ -1,6 +1,7 @@
 """Starts the servers when a run first needs them, and again only for another model or flags."""
 
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
 
 from mlperf_submit.campaign.inputs import Inputs, require_context
@@ -21,12 +22,14 @@ class Servers(ExitStack):
         self._store = store
         self._service: Service | None = None
         self.running: str | None = None  # as `Slot.server` names it
+        self.on_start: Callable[[Service], None] = lambda _: None
 
     def ready_for(self, slot: Slot, inputs: Inputs) -> Service:
         if not self._service or self.running != slot.server:
             self.stop()
             model, log = inputs.checkpoint.model, self._store.new_server_log()
             self._service = self.enter_context(self._engine.serve(model, slot.scenario.vllm, log))
+            self.on_start(self._service)
             self.running = slot.server
         require_context(self._system, inputs, slot.scenario, self._service.context)
         return self._service

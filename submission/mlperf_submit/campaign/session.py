@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from mlperf_submit.audit import AUDITS, judged_against
-from mlperf_submit.campaign import imports, rehearsal
+from mlperf_submit.campaign import census, deploy, imports, rehearsal
 from mlperf_submit.campaign.board import Board, Row, posted
 from mlperf_submit.campaign.conduct import Conductor
 from mlperf_submit.campaign.ledger import Ledger
@@ -18,7 +18,7 @@ from mlperf_submit.campaign.preflight import Preflight, examine
 from mlperf_submit.campaign.servers import Servers
 from mlperf_submit.campaign.store import Store, open_store, read_store
 from mlperf_submit.config import BenchmarkConfig, System
-from mlperf_submit.engines import Engine, engine_kind
+from mlperf_submit.engines import Engine, engine_kind, stand_in
 from mlperf_submit.errors import BadInput, RunFailed
 from mlperf_submit.packaging.contents import BenchmarkContents, Contents, ResultContents
 from mlperf_submit.packaging.tree import write_judged
@@ -57,26 +57,30 @@ class Session:
     @cached_property
     def engine(self) -> Engine:
         system, devices = self.ready.system, self.ready.hardware.choice.devices
-        engine = engine_kind(system.engine.kind).set_up(system, devices, self.progress)
-        if engine.is_stand_in and not system.is_rehearsal:
-            message = "This is the stand-in server, whose answers cannot be submitted."
-            raise system.document.error(("engine", "urls"), message, "Use vLLM, or --rehearse.")
-        return engine
+        return engine_kind(system.engine.kind).set_up(system, devices, self.progress)
 
-    @cached_property
+    @property
     def description(self) -> Description:
         return describe(self.ready.system, self.ready.hardware, self.engine.software)
+
+    @property
+    def _is_stand_in(self) -> bool:
+        return self.engine.is_stand_in or stand_in.VERSION in self.ready.hardware.software.values()
 
     def doctor(self) -> None:
         """If the checklist is clean so far, adds what only the running engine can show."""
         checklist = self.ready.checklist
-        engine = None if checklist.errors else checklist.attempt("engine", lambda: self.engine)
-        if engine:
-            checklist.add("system description", self.description.contradictions, as_warnings=True)
+        own = [s for s in self._slots if not imports.find(self.ready.system, self.store, s)]
+
+        def try_out() -> None:
             shutil.rmtree(self.store.root / "trials", ignore_errors=True)
-            with self._conductor() as conductor:
-                own = [s for s in self._slots if not imports.find(self.ready.system, self.store, s)]
+            with self._conductor(own, is_sure_to_serve=True) as conductor:
+                found = self.description.contradictions
+                checklist.add("system description", found, as_warnings=True)
                 conductor.try_out(own, checklist)
+
+        if not checklist.errors:
+            checklist.attempt("engine", try_out)
 
     def run(self, only: Sequence[str] = (), *, retry_failed: bool = False) -> None:
         """`only` has benchmarks, scenarios and kinds of run, of which a run must have them all."""
@@ -105,7 +109,8 @@ class Session:
         return imports.needed(self.ready.system, self.store)
 
     def _complete(self, slots: Sequence[Slot], retry_failed: bool) -> None:
-        with self._conductor() as conductor:
+        with self._conductor(slots) as conductor:
+            self.ready.checklist.require_none()
             for contradiction in self.description.contradictions:
                 self.progress.warn(contradiction)
             empty = conductor.review(slots, retry_failed=retry_failed)
@@ -117,22 +122,32 @@ class Session:
 
     def contents(self) -> Contents:
         ready, system = self.ready, self.ready.system
-        reasons = rehearsal.reasons(
-            system, ready.inputs.values(), ready.gaps, self.engine.is_stand_in
-        )
+        reasons = rehearsal.reasons(system, ready.inputs.values(), ready.gaps, self._is_stand_in)
         with self._conductor() as conductor:
             return Contents(
                 system=system,
                 description=self.description.values,
                 image=self.engine.image,
+                manifests=deploy.manifests(ready),
                 benchmarks=tuple(self._benchmark(conductor, b) for b in system.benchmarks),
                 rehearsal_reasons=tuple(reasons) if system.is_rehearsal else (),
             )
 
     @contextmanager
-    def _conductor(self) -> Iterator[Conductor]:
-        ledger = Ledger(self.ready, self.store, self.engine)
-        with Servers(self.ready.system, self.engine, self.store) as servers:
+    def _conductor(
+        self, slots: Sequence[Slot] = (), *, is_sure_to_serve: bool = False
+    ) -> Iterator[Conductor]:
+        """`slots` are the runs that it may have to make."""
+        system = self.ready.system
+        with Servers(system, self.engine, self.store) as servers:
+            if system.engine.cluster:
+                ledger = Ledger(self.ready, self.store, self.engine)
+                to_make = [slot for slot in slots if is_sure_to_serve or not ledger.finished(slot)]
+                self.ready = census.take(ledger, servers, to_make)
+            if self._is_stand_in and not system.is_rehearsal:
+                message = "This is the stand-in server, whose answers cannot be submitted."
+                raise system.document.error(("engine", "urls"), message, "Use vLLM, or --rehearse.")
+            ledger = Ledger(self.ready, self.store, self.engine)
             yield Conductor(ledger, servers, self.progress, self.board)
 
     def _benchmark(self, conductor: Conductor, config: BenchmarkConfig) -> BenchmarkContents:

@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 
 from mlperf_submit.engines import metrics
-from mlperf_submit.engines.api import Api
+from mlperf_submit.engines.api import servers_of
 from mlperf_submit.errors import NotReady, RunFailed
 from mlperf_submit.harness.job import Status
 from mlperf_submit.processes import spawn
@@ -48,12 +48,9 @@ def recording(folder: Path, service: Service, devices: Devices) -> Iterator[None
 def _scrape(folder: Path, service: Service, ended: threading.Event) -> None:
     is_last = False
     while True:
-        for number, url in enumerate(service.urls):
+        for number, api in enumerate(servers_of(service)):
             with suppress(NotReady, OSError):  # the run itself reports a dead server or a full disk
-                now, samples = (
-                    f"{time.time():.3f}",
-                    metrics.scrape(Api(url, service.api_key_env), 5),
-                )
+                now, samples = f"{time.time():.3f}", metrics.scrape(api, 5)
                 rows = ((now, number, s.name, _labels(s.labels), s.value) for s in samples)
                 _append(folder / METRICS, ("time", "server", "name", "labels", "value"), rows)
         if is_last:

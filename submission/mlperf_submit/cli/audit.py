@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from mlperf_submit.cli import options
+from mlperf_submit.cli import in_cluster, options
 
 _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 _TESTS = ("TEST01", "TEST04", "TEST06", "TEST07", "TEST09")
@@ -79,6 +79,7 @@ def audit(
         system, workdir = options.load(name, workdir, rehearse=rehearse, simulate=simulate)
         for one in (b for b in system.benchmarks if test and given["benchmark"] in (None, b.name)):
             require_limits(one, str(test))
+        in_cluster.hand_over(system, workdir)
         system = replace(system, extra_audits=(test,) if test else ())
         with open_session(system, workdir, Progress()) as session, keeping_dossier(session):
             only = [*filter(None, (given["benchmark"], scenario, test))]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from mlperf_submit.cli import options
+from mlperf_submit.cli import in_cluster, options
 
 
 @click.command(short_help="Check in minutes what would fail in hours.")
@@ -34,6 +34,7 @@ def doctor(
     from mlperf_submit.progress import Progress
 
     system, workdir = options.load(name, workdir, rehearse=rehearse, simulate=simulate)
+    in_cluster.hand_over(system, workdir)
     with open_session(system, workdir, progress := Progress()) as session:
         if not no_trials:
             session.doctor()

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from mlperf_submit.cli import options, runs
+from mlperf_submit.cli import in_cluster, options, runs
 
 
 @click.command()
@@ -27,6 +27,7 @@ def plan(
     from mlperf_submit.progress import Progress
 
     system, workdir = options.load(name, workdir, rehearse=rehearse, simulate=simulate)
+    in_cluster.ask(system)
     rows, ready = preview(system, workdir, Progress())
     problems = ready.checklist.errors
     if output_format == "json":

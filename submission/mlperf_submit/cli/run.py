@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from mlperf_submit.cli import options, runs
+from mlperf_submit.cli import in_cluster, options, runs
 
 
 @click.command()
@@ -38,6 +38,7 @@ def run(
     from mlperf_submit.progress import Progress
 
     system, workdir = options.load(name, workdir, rehearse=rehearse, simulate=simulate)
+    in_cluster.hand_over(system, workdir)
     with open_session(system, workdir, Progress()) as session, keeping_dossier(session):
         session.run([*filter(None, (benchmark, scenario, kind))], retry_failed=retry_failed)
         session.board.outcome = "the runs that were asked for are made"

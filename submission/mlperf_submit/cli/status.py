@@ -1,11 +1,13 @@
 """`mlperf-submit status`"""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 
 import click
 
-from mlperf_submit.cli import options, runs
+from mlperf_submit.cli import in_cluster, options, runs
+from mlperf_submit.errors import BadInput
 
 
 @click.command()
@@ -22,6 +24,9 @@ def status(name: str, workdir: Path | None, output_format: str) -> None:
     from mlperf_submit.campaign.board import read_board
     from mlperf_submit.config import find_system_file
 
+    if not workdir:
+        with suppress(BadInput):  # a file that is being edited does not hide the campaign
+            in_cluster.ask(options.load(name, None)[0])
     board = read_board(workdir or options.default_workdir(find_system_file(name)))
     if output_format == "json":
         about = {"state": board.state, "now": board.now}

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from mlperf_check.render import text
-from mlperf_submit.cli import options
+from mlperf_submit.cli import in_cluster, options
 from mlperf_submit.cli.package import as_json, closing
 
 if TYPE_CHECKING:
@@ -50,6 +50,7 @@ def submit(
         own = (workdir or own) if len(names) < 2 else (workdir or own.parent) / own.name
         if systems.setdefault(own, system) is not system:
             raise click.UsageError(f"Two of the system files are named {own.name}.")
+        in_cluster.hand_over(system, own, is_alone=len(names) < 2)
 
     # Imported late, so that `check` starts quickly and works without the `all` extra.
     from mlperf_submit.campaign import submit as campaign

@@ -103,7 +103,9 @@ class _Scenarios:
         )
 
     def _flags(self, at: Keys, holder: dict[str, Any]) -> dict[str, Any]:
-        if holder.get("vllm") and self.top["engine"]["kind"] in ("endpoint", "imported"):
+        engine = self.top["engine"]
+        is_attached = "attach" in engine.get("cluster", {})
+        if holder.get("vllm") and (engine["kind"] in ("endpoint", "imported") or is_attached):
             raise self.document.error(
                 (*at, "vllm"),
                 "Flags cannot be applied to servers that are not started here.",

@@ -11,6 +11,7 @@ from mlperf_check.document import Document, parse_document, read_document
 from mlperf_check.rounds import built_in_name, load_round, round_names
 from mlperf_submit.config import speculation
 from mlperf_submit.config.benchmark import read_benchmark
+from mlperf_submit.config.cluster_section import read_cluster
 from mlperf_submit.config.earlier import read_earlier
 from mlperf_submit.config.secrets import refuse_secrets
 from mlperf_submit.config.types import (
@@ -37,6 +38,10 @@ _ENGINE_KEYS = {  # those that only some kinds of engine take
     "in-process": _SERVER_KEYS,
     "container": {*_SERVER_KEYS, "base_image", "runtime", "shm_size", "mounts"},
     "endpoint": {"gpus", "urls", "api_key_env", "started_with", "same_host"},
+    "kubernetes": {
+        *("cluster", "replicas", "env", "shm_size", "start_seconds"),
+        *("api_key_env", "started_with"),
+    },
     "imported": {"gpus", "started_with", "same_host"},
     "simulated": {"fault", "replicas", "start_seconds"},
 }
@@ -90,10 +95,10 @@ def _system(document: Document, data: dict[str, Any], rehearse: bool, simulate: 
         message = f"Round {data['round']} is neither built in nor a file."
         raise document.error(("round",), message, f"Use one of {', '.join(round_names())}.")
     round_ = load_round(round_file or data["round"])
-    engine = _engine(document, data["engine"])
+    broken: list[BadInput] = []
+    engine = _engine(document, data, broken)
     rehearsal, about = data.get("rehearsal", {}), data["system"]
     mode = Mode.REHEARSAL if rehearse or rehearsal.get("always") else Mode.FULL
-    broken: list[BadInput] = []
     benchmarks = [
         read_benchmark(document, data, name, round_, broken) for name in data["benchmarks"]
     ]
@@ -123,7 +128,8 @@ def _system(document: Document, data: dict[str, Any], rehearse: bool, simulate: 
     )
 
 
-def _engine(document: Document, data: dict[str, Any]) -> EngineConfig:
+def _engine(document: Document, top: dict[str, Any], broken: list[BadInput]) -> EngineConfig:
+    data = top["engine"]
     kind = data["kind"]
     for key in data:
         takers = [name for name, keys in _ENGINE_KEYS.items() if key in keys]
@@ -137,6 +143,8 @@ def _engine(document: Document, data: dict[str, Any]) -> EngineConfig:
     data["mounts"] = [str(locate(document, folder)) for folder in data.get("mounts", [])]
     if kind != "container" and "/" in data.get("executable", ""):
         data["executable"] = str(locate(document, data["executable"]))
+    if kind == "kubernetes":
+        data["cluster"] = read_cluster(document, top, broken)
     engine = msgspec.convert(data, EngineConfig)
     if isinstance(engine.numa, tuple) and len(engine.numa) != engine.replicas:
         message = f"There are {engine.replicas} replica(s), and {len(engine.numa)} NUMA node(s)."

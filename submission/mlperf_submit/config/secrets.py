@@ -23,7 +23,9 @@ def refuse_secrets(document: Document, engine: EngineConfig) -> None:
         raise document.error(
             ("engine", "env", name),
             f"{name} looks like a secret, and this file is published.",
-            "Export it in your shell, and list its name under engine.pass_env.",
+            "Keep it in a Secret, and name that under engine.cluster.secrets."
+            if engine.cluster
+            else "Export it in your shell, and list its name under engine.pass_env.",
         )
     if _SECRET_IN_COMMAND.search(engine.started_with or ""):
         raise document.error(

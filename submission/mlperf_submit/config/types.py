@@ -1,5 +1,6 @@
 """What a system file says, once it is known to be valid. docs/system-file.md describes each key."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum
@@ -9,6 +10,7 @@ from typing import Any
 from mlperf_check.document import Document
 from mlperf_check.rounds import Benchmark, Round
 from mlperf_check.rounds.types import Scenario, as_logged
+from mlperf_submit.config.cluster import IN_THE_JOB, ClusterConfig
 from mlperf_submit.config.lock import Lock
 from mlperf_submit.errors import BadInput
 
@@ -49,10 +51,12 @@ class EngineConfig:
     max_in_flight: int = 2048
     retries: int = 2
     fault: Fault | None = None
+    cluster: ClusterConfig | None = None
 
     @property
     def starts_servers(self) -> bool:
-        return self.kind not in ("endpoint", "imported")
+        is_attached = self.cluster and self.cluster.attach
+        return self.kind not in ("endpoint", "imported") and not is_attached
 
 
 @dataclass(frozen=True)
@@ -143,6 +147,12 @@ class System:
     @property
     def is_rehearsal(self) -> bool:
         return self.mode is not Mode.FULL
+
+    @property
+    def runs_in_a_job(self) -> bool:
+        """Whether its campaign belongs in the cluster, and this process is not there."""
+        has_a_job = bool(self.engine.cluster and self.engine.cluster.job)
+        return has_a_job and self.mode is not Mode.SIMULATION and IN_THE_JOB not in os.environ
 
     @property
     def is_closed(self) -> bool:

@@ -1,7 +1,9 @@
 """The `vllm:` mappings of a system file, and the flags that they may not set."""
 
 import json
+import math
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from mlperf_check import slips
@@ -108,6 +110,12 @@ def _speculative(document: Document, keys: Keys, settings: dict[str, Any] | None
     if speculation.REVISION in settings:
         settings[speculation.REVISION] = str(settings[speculation.REVISION])
     return speculation.as_flags(settings)
+
+
+def gpus_for(flags: Mapping[str, Any]) -> int:
+    """How many one server takes."""
+    sizes = (flags.get(f"{kind}-parallel-size", 1) for kind in ("tensor", "pipeline", "data"))
+    return int(math.prod(sizes))
 
 
 def _unquoted(value: Any) -> Any:

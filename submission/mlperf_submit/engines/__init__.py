@@ -7,7 +7,7 @@ from mlperf_submit.engines.base import Engine, EngineKind
 
 __all__ = ["Engine", "engine_kind"]
 
-KINDS = ("container", "endpoint", "imported", "in-process", "local", "simulated")
+KINDS = ("container", "endpoint", "imported", "in-process", "kubernetes", "local", "simulated")
 
 
 def engine_kind(name: str) -> EngineKind:

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 import msgspec
 
 from mlperf_submit.errors import NotReady
+from mlperf_submit.runs import Service, Tunnel
 
 T = TypeVar("T")
 
@@ -31,6 +32,7 @@ class _Version(msgspec.Struct):
 class Api:
     url: str
     api_key_env: str | None = None
+    tunnel: Tunnel | None = None
 
     def get(self, path: str, timeout: float = 30) -> bytes:
         """Goes straight to the server, as the harness does: no proxy, and no redirect."""
@@ -40,9 +42,13 @@ class Api:
         )
         key = os.environ[self.api_key_env].strip() if self.api_key_env else None
         fix = "Check engine.urls, and that each leads straight to a running vLLM server."
+        fix = "See the pod's log." if self.tunnel else fix
         try:
             connection = kind(parts.netloc, timeout=timeout)
             try:
+                if self.tunnel:
+                    connection.sock = self.tunnel.connect()
+                    connection.sock.settimeout(timeout)
                 headers = {"Authorization": f"Bearer {key}"} if key else {}
                 connection.request("GET", parts.path + path, headers=headers)
                 response = connection.getresponse()
@@ -83,3 +89,9 @@ class Api:
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             message = f"{self.url}{path} does not answer as vLLM does: {error}."
             raise NotReady(message, "Check engine.urls.") from None
+
+
+def servers_of(service: Service) -> list[Api]:
+    """Each server on its own, since counters that are read through a balancer mean nothing."""
+    behind = [Api(f"http://{t.name}", service.api_key_env, t) for t in service.tunnels]
+    return behind or [Api(url, service.api_key_env) for url in service.urls]

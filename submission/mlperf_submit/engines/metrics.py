@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
 
-from mlperf_submit.engines.api import Api
+from mlperf_submit.engines.api import Api, servers_of
 from mlperf_submit.errors import NotReady
 from mlperf_submit.runs import Service
 
@@ -30,10 +30,9 @@ def total(samples: Iterable[Sample], name: str) -> float | None:
 
 def generated_tokens(service: Service) -> float | None:
     """None if a server does not tell."""
+    answering = (api for api in servers_of(service) if not api.tunnel or api.tunnel.answers)
     try:
-        counts = [
-            total(scrape(Api(url, service.api_key_env), 5), GENERATED) for url in service.urls
-        ]
+        counts = [total(scrape(api, 5), GENERATED) for api in answering]
     except NotReady:
         return None
     return None if None in counts else sum(filter(None, counts))

@@ -3,7 +3,7 @@
 vLLM caches prefixes by default, and the rules forbid it.
 """
 
-from mlperf_submit.engines.api import Api
+from mlperf_submit.engines.api import Api, servers_of
 from mlperf_submit.engines.metrics import scrape
 from mlperf_submit.errors import NotReady, RunFailed
 from mlperf_submit.runs import Service
@@ -14,14 +14,14 @@ _FIX = "Start vLLM with --no-enable-prefix-caching, and without --disable-log-st
 
 def hits_while_off(service: Service) -> list[float]:
     """Each server's count of cache hits. Refuses a server that does not say its cache is off."""
-    return [_hits(Api(url, service.api_key_env)) for url in service.urls]
+    return list(map(_hits, servers_of(service)))
 
 
 def prove_unused(service: Service, before: list[float]) -> str:
     """Call this after a run. It returns the evidence in words."""
-    for url, start, end in zip(service.urls, before, hits_while_off(service), strict=True):
+    for api, start, end in zip(servers_of(service), before, hits_while_off(service), strict=True):
         if end != start:
-            raise RunFailed(f"{_HITS} at {url} went from {start:.0f} to {end:.0f}.", _FIX)
+            raise RunFailed(f"{_HITS} at {api.url} went from {start:.0f} to {end:.0f}.", _FIX)
     return (
         f'`/metrics` of {len(before)} server(s) gave `enable_prefix_caching="False"` before and '
         f"after the run, and `{_HITS}` did not move."

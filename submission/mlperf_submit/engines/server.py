@@ -20,12 +20,8 @@ from mlperf_submit.processes import Group, Supervised, spawn
 from mlperf_submit.progress import Progress, Step
 from mlperf_submit.runs import Devices, Image, Placement, Service
 
-PRIVATE = {
-    "VLLM_NO_USAGE_STATS": "1",
-    "DO_NOT_TRACK": "1",
-    "VLLM_HOST_IP": "127.0.0.1",
-    "GLOO_SOCKET_IFNAME": "lo",
-}
+NO_USAGE_STATISTICS = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1"}
+PRIVATE = {**NO_USAGE_STATISTICS, "VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
 
 _LOOPBACK = "127.0.0.1"
 _NOT_INHERITED = (
@@ -160,14 +156,14 @@ def require_secrets(config: EngineConfig) -> None:
             raise NotReady(f"{name}, named in engine.pass_env, is not set.", "Export it.")
 
 
-def arguments(model: Model, flags: VllmSettings) -> list[str]:
+def arguments(model: Model, flags: VllmSettings, *, caches_prefixes: bool = False) -> list[str]:
     result = ["serve", model.id]
     chosen = {
         "revision": model.revision,
         "tokenizer": model.tokenizer,
         **dict(sorted(flags.items())),
     }
-    for name, value in (chosen | {"enable-prefix-caching": False}).items():
+    for name, value in (chosen | {"enable-prefix-caching": caches_prefixes}).items():
         if isinstance(value, bool):
             result.append(f"--{name}" if value else f"--no-{name}")
         elif value is not None:

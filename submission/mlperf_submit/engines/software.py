@@ -51,7 +51,7 @@ def _output(*command: object) -> str:
     return "" if done.returncode else done.stdout
 
 
-def _here() -> dict[str, str]:
+def installed_here() -> dict[str, str]:
     found = {}
     for package, name in _PACKAGES.items():
         try:
@@ -67,7 +67,7 @@ def _here() -> dict[str, str]:
 
 if __name__ == "__main__":
     if len(sys.argv) == 1:
-        print(json.dumps(_here()))
+        print(json.dumps(installed_here()))
     else:
         command = shutil.which(sys.argv[1])
         print(json.dumps(versions(Path(command)) if command else {}))

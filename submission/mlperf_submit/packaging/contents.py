@@ -48,5 +48,6 @@ class Contents:
     system: System
     description: Mapping[str, str]
     image: Image | None
+    manifests: Mapping[tuple[str, str], str]  # a cluster's, by benchmark and scenario
     benchmarks: tuple[BenchmarkContents, ...]
     rehearsal_reasons: tuple[str, ...]

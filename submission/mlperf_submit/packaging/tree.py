@@ -79,6 +79,9 @@ def assemble(contents: Contents, root: Path) -> None:
             write.json(
                 place.measurements, {**result.measurements, **(drafts.fields if drafts else {})}
             )
+
+            if manifests := contents.manifests.get((name, result.scenario)):
+                write.text(f"{submitter.src}/{name}/{system.id}-{result.scenario}.yaml", manifests)
             for kind, run in result.runs.items():
                 causes[_write_run(write, place, kind, run, result.verdicts[kind])] = run.causes
     write.json(submitter.run_records(system.id), causes)

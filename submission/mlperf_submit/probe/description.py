@@ -17,6 +17,7 @@ FROM_THE_ENGINE = ("framework", "other_software_stack")
 class Description:
     facts: Mapping[str, Fact]
     contradictions: tuple[BadInput, ...]
+    has_software: bool  # whether the engine has told of it
 
     @property
     def values(self) -> dict[str, str]:
@@ -36,7 +37,7 @@ def describe(
     software_origin: Origin = "detected",
 ) -> Description:
     """`software` is the engine's, with the framework first. It is empty if that is not known."""
-    found = dict(hardware.facts)
+    found, software = dict(hardware.facts), software or hardware.software
     if software:
         stack = [f"{n} {version}" for n, version in {**software, **hardware.choice.drivers}.items()]
         found["framework"] = Fact(stack[0], software_origin)
@@ -58,7 +59,7 @@ def describe(
     _add_notes(facts, "hw_notes", hardware.notes)
     if system.is_rehearsal:
         _add_notes(facts, "sw_notes", (layout.REHEARSAL_NOTE,))
-    return Description(facts, tuple(_contradictions(system, found)))
+    return Description(facts, tuple(_contradictions(system, found)), bool(software))
 
 
 def _declared(values: Mapping[str, str]) -> dict[str, Fact]:

@@ -1,11 +1,11 @@
 """Which GPUs the engine will use: that is the count to publish, not how many the host has."""
 
-import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from mlperf_submit.config import System
+from mlperf_submit.config.vllm_flags import gpus_for
 from mlperf_submit.errors import BadInput
 from mlperf_submit.probe import sysfs
 from mlperf_submit.probe.gpu import Gpu
@@ -17,7 +17,6 @@ _VISIBLE = {
     "nvidia": ("CUDA_VISIBLE_DEVICES",),
     "amd": ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"),
 }
-_PARALLELISM = ("tensor-parallel-size", "pipeline-parallel-size", "data-parallel-size")
 
 
 @dataclass(frozen=True)
@@ -63,7 +62,7 @@ def choose_gpus(system: System) -> Choice | None:
     gpus = [numbered[index] for index in listed or ()]
     if ours:
         sizes = {
-            math.prod(scenario.vllm.get(flag, 1) for flag in _PARALLELISM)
+            gpus_for(scenario.vllm)
             for benchmark in system.benchmarks
             for scenario in benchmark.scenarios
         }

@@ -21,6 +21,7 @@ class Hardware:
     facts: Mapping[str, Fact] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     choice: Choice = field(default_factory=Choice)
+    software: Mapping[str, str] = field(default_factory=dict)  # of pods, which alone can tell it
 
     def identity(self) -> dict[str, str]:
         """The parts that bear on a result. A new disk or kernel is no reason to run again."""
@@ -29,6 +30,9 @@ class Hardware:
             for name, fact in self.facts.items()
             if name.startswith("accelerator") or name in _HOST_IDENTITY
         }
+        if self.software:  # a cluster's
+            parts |= {name: self.software[name] for name in ("vLLM", "images")}
+            parts["nodes"] = self.facts["number_of_nodes"].value
         settings = " ".join(accelerators.notes(self.choice.gpus))
         return parts | self.choice.drivers | ({"GPU settings": settings} if settings else {})
 

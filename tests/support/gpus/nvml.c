@@ -64,7 +64,8 @@ int nvmlDeviceGetHandleByUUID(const char *uuid, Handle *out) {
     return *out <= count ? OK : NOT_FOUND;
 }
 int nvmlDeviceGetUUID(Handle h, char *out, unsigned n)
-    ANSWER(1, snprintf(out, n, h >= SLICE ? "MIG-%zu-bb" : "GPU-%zu-aa", h >= SLICE ? h - SLICE : h - 1))
+    ANSWER(1, snprintf(out, n, h >= SLICE ? "MIG-%zu-bb%s" : "GPU-%zu-aa%s", h >= SLICE ? h - SLICE : h - 1,
+                       getenv("TEST_SERIAL") ? getenv("TEST_SERIAL") : ""))
 int nvmlDeviceGetName(Handle h, char *out, unsigned n)
     ANSWER(1, snprintf(out, n, "%s%s", card(h)->name, h >= SLICE ? " MIG 3g.40gb" : ""))
 int nvmlDeviceGetMemoryInfo(Handle h, unsigned long long *out) ANSWER(card(h)->mib, *out = card(h)->mib << 20)

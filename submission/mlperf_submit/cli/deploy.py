@@ -1,0 +1,68 @@
+"""`mlperf-submit deploy`"""
+
+import json
+
+import click
+
+from mlperf_submit.cli import options
+
+
+@click.command()
+@click.argument("name", metavar="SYSTEM")
+@click.option("--benchmark", help="Whose model to serve.  [default: the first]")
+@click.option("--scenario", help="Whose settings to use.  [default: the first]")
+@click.option("--dry-run", is_flag=True, help="Print the manifests. No cluster is needed.")
+@click.option("--job", "with_job", is_flag=True, help="With --dry-run: those of the Job instead.")
+@click.option("--delete", is_flag=True, help="Remove the servers and the Job that were made.")
+@options.output_format()
+def deploy(
+    name: str,
+    benchmark: str | None,
+    scenario: str | None,
+    dry_run: bool,
+    with_job: bool,
+    delete: bool,
+    output_format: str,
+) -> None:
+    """Put the vLLM of SYSTEM on its Kubernetes cluster, and wait until it serves.
+
+    The last line of output is its address. `submit` deploys by itself, and needs no `deploy`.
+
+    \b
+    Example:
+      mlperf-submit deploy 8xh200-gpt-oss-llm-d --scenario Server --dry-run
+    """
+    if (delete and dry_run) or (with_job and not dry_run):
+        raise click.UsageError("--job goes with --dry-run, and --delete does not.")
+
+    from mlperf_submit.campaign import deploy as job
+    from mlperf_submit.engines.kubernetes import manifests, set_up
+    from mlperf_submit.engines.kubernetes.manifests.job import node_access
+    from mlperf_submit.progress import Progress
+    from mlperf_submit.runs import Devices
+
+    (system, _), progress = options.load(name, None), Progress()
+    is_json = output_format == "json"
+    if delete:
+        removed = job.remove(system, progress)
+        lines = [f"Removed {title}" for title in removed] or ["There is nothing to remove."]
+        click.echo(json.dumps({"removed": removed}, indent=2) if is_json else "\n".join(lines))
+        return
+    order = job.chosen_order(system, benchmark, scenario)
+    for grant in manifests.grants(order.cluster):
+        progress.note(f"warning: {grant}")
+    if not dry_run:
+        url = set_up(system, Devices(), progress).deploy(order)
+        click.echo(json.dumps({"url": url}, indent=2) if is_json else url)
+        return
+    objects = list(manifests.stack_for(order).objects)
+    if with_job:
+        if not order.cluster.job:
+            message = "This system has no Job."
+            raise system.document.error(("engine", "cluster"), message, "Add cluster.job.")
+        access = node_access(system, order.cluster.namespace or "default")
+        objects = [*access, *job.job_objects(system, "submit", ())]
+    elif not objects:
+        progress.note("These pods are attached to, so there is nothing to deploy.")
+    listed = {"apiVersion": "v1", "kind": "List", "items": objects}
+    click.echo(json.dumps(listed, indent=2) if is_json else manifests.as_yaml(objects), nl=is_json)

@@ -1,0 +1,68 @@
+"""Reads `engine.cluster`, and refuses keys that do not go together."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from mlperf_check.document import Document, Keys
+from mlperf_submit.config.vllm_flags import read_flags
+from mlperf_submit.errors import BadInput
+
+AT = ("engine", "cluster")
+
+_FOR_ANY_PODS = {"context", "namespace", "openshift", "url", "attach", "volumes", "job"}
+_FOR_ANY_PODS |= {"secrets", "pull_secrets"}  # which the campaign's Job may need
+_FORM_KEYS = {  # those that only some forms take
+    "scheduling": ("llm-d", "kserve-llm"),
+    "picker_image": ("llm-d", "kserve-llm"),
+    "gateway_class": ("llm-d",),
+    "prefill": ("llm-d",),
+}
+
+
+def read_cluster(document: Document, top: dict[str, Any], broken: list[BadInput]) -> dict[str, Any]:
+    """Ready to become a `ClusterConfig`. What the rules forbid is added to `broken`."""
+    data = dict(top["engine"].get("cluster", {}))
+    for keys, message, fix in _conflicts(top["engine"], data):
+        raise document.error(keys, message, fix)
+    if "url" in data:
+        data["url"] = data["url"].rstrip("/").removesuffix("/v1")
+    if prefill := data.get("prefill"):
+        at, written = (*AT, "prefill", "vllm"), prefill.get("vllm", {})
+        flags = read_flags(document, at, written, top["division"], broken)
+        data["prefill"] = prefill | {"vllm": flags}
+    if data.get("scheduling") == "prefix":
+        broken.append(prefix_refusal(document))
+    return data
+
+
+def prefix_refusal(document: Document) -> BadInput:
+    return document.error(
+        (*AT, "scheduling"),
+        "Prefix-aware scheduling reuses the KV cache across queries, which the rules forbid in a "
+        "submission (Inference Rules 5.1).",
+        "Use load. To try it outside a submission, `deploy` takes it with division: open.",
+    )
+
+
+def _conflicts(engine: dict[str, Any], data: dict[str, Any]) -> Iterator[tuple[Keys, str, str]]:
+    for place, volume in data.get("volumes", {}).items():
+        if ("claim" in volume) == ("host_path" in volume):
+            yield (*AT, "volumes", place), "A volume has a claim or a host_path.", "Give one."
+    if "attach" in data:
+        ours: list[Keys] = [(*AT, key) for key in data if key not in _FOR_ANY_PODS]
+        ours += [("engine", key) for key in engine if key in ("replicas", "env", "shm_size")]
+        for keys in ours:
+            yield keys, f"{keys[-1]} cannot be applied to pods that are attached to.", "Remove it."
+        if "url" not in data:
+            yield (*AT, "attach"), "The pods' address is missing.", "Give it as cluster.url."
+        return
+    for key in engine.keys() & {"started_with", "api_key_env"}:
+        yield ("engine", key), f"{key} is for pods that are attached to.", "Remove it."
+    form = data.get("form", "vllm")
+    for key, forms in _FORM_KEYS.items():
+        if key in data and form not in forms:
+            message = f"{key} is for the form {' or '.join(forms)}, and this one is {form}."
+            yield (*AT, key), message, "Remove it, or change the form."
+    for key in ("image", *["picker_image"] * (form in _FORM_KEYS["picker_image"])):
+        if key not in data:
+            yield AT, f"cluster.{key} is missing.", "Add it, as NAME@sha256:DIGEST."

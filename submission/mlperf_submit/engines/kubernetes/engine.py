@@ -1,0 +1,188 @@
+"""Gives a run its pods."""
+
+import json
+import shlex
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, field
+from functools import cached_property, partial
+from pathlib import Path
+
+from mlperf_check.manifest import fingerprint
+from mlperf_submit.config import Model, System, VllmSettings
+from mlperf_submit.engines.api import Api, ModelCard
+from mlperf_submit.engines.kubernetes import census, ownership, rollout
+from mlperf_submit.engines.kubernetes.client import Cluster
+from mlperf_submit.engines.kubernetes.manifests import every_pod_of, first_stack, stack_for
+from mlperf_submit.engines.kubernetes.manifests.base import (
+    PORT,
+    ROLE,
+    SERVING,
+    Manifest,
+    Order,
+    Stack,
+    cluster_of,
+    owner_of,
+)
+from mlperf_submit.engines.kubernetes.troubles import is_ready
+from mlperf_submit.engines.kubernetes.watch import Pods
+from mlperf_submit.engines.server import arguments
+from mlperf_submit.errors import NotReady
+from mlperf_submit.progress import Progress
+from mlperf_submit.runs import Service, ServingPod, Tunnel
+
+_ROUTE_SECONDS = 60  # a route can lag behind its status
+_NOT_THE_SERVERS = ("context", "namespace", "pull_secrets", "secrets", "volumes", "url", "job")
+
+
+def connect(system: System) -> Cluster:
+    """To a cluster that can take the system."""
+    settings = cluster_of(system)
+    stack = first_stack(system)
+    cluster = Cluster(settings)
+    is_openshift = cluster.is_openshift()
+    if settings.openshift != is_openshift and (stack.objects or settings.job):
+        message = f"This cluster is {'' if is_openshift else 'not '}OpenShift."
+        fix = f"Set cluster.openshift to {json.dumps(is_openshift)}, which settles the pods' user."
+        raise system.document.error(("engine", "cluster", "openshift"), message, fix)
+    for kind in dict.fromkeys(manifest["kind"] for manifest in stack.objects):
+        cluster.require_kind(kind)
+    return cluster
+
+
+@dataclass(frozen=True)
+class KubernetesEngine:
+    """Its software and hardware are known only from running pods, which `serve` tells of."""
+
+    system: System
+    cluster: Cluster
+    progress: Progress
+    software: Mapping[str, str] = field(default_factory=dict)
+    is_stand_in: bool = False
+    image: None = None
+
+    def identity(self, model: Model) -> Mapping[str, str]:
+        engine, settings = self.system.engine, asdict(cluster_of(self.system))
+        if not engine.starts_servers:
+            return {"started_with": engine.started_with or "", **self._attached}
+        own = {"replicas": engine.replicas, "shm_size": engine.shm_size, **engine.env}
+        own |= {name: value for name, value in settings.items() if name not in _NOT_THE_SERVERS}
+        return {name: json.dumps(value, sort_keys=True) for name, value in own.items()}
+
+    @cached_property
+    def _attached(self) -> dict[str, str]:
+        """Only a digest of their settings, which may hold a secret."""
+        stack = first_stack(self.system)
+        pods, _ = rollout.live_pods(self.cluster, stack)
+        keys = ("command", "args", "env", "resources")
+        settings = sorted(
+            json.dumps([census.server_of(pod).get(key) for key in keys]) for pod in pods
+        )
+        return {"pods": str(len(pods)), "pods' settings": fingerprint({"": str(settings)})}
+
+    @contextmanager
+    def serve(self, model: Model, flags: VllmSettings, log: Path) -> Iterator[Service]:
+        order = Order(self.system, model, flags)
+        stack, is_kept = stack_for(order), not self.system.engine.starts_servers
+        standing = ownership.validate(self.cluster, order.owner, stack.objects)
+        try:
+            is_kept = is_kept or self._apply(stack, standing, keep=False)
+            url = self._wait(order, stack)
+            pods = Pods(self.cluster, stack, log)
+            try:
+                yield self._service(order, url, pods)
+            finally:
+                pods.save_logs()
+        finally:
+            if not is_kept:
+                self._clear_up()
+
+    def deploy(self, order: Order) -> str:
+        """Leaves it running, also when it is stuck. Returns its address."""
+        stack = stack_for(order)
+        self._apply(stack, ownership.validate(self.cluster, order.owner, stack.objects), keep=True)
+        return self._wait(order, stack)
+
+    def remove(self) -> list[str]:
+        owner = owner_of(self.system, SERVING)
+        found = ownership.owned(self.cluster, owner)
+        return ownership.remove(self.cluster, found, every_pod_of(owner))
+
+    def census(self) -> tuple[ServingPod, ...]:
+        """Of the pods that serve now, if any do."""
+        stack = first_stack(self.system)
+        return self._census(list(filter(is_ready, rollout.live_pods(self.cluster, stack)[0])))
+
+    def _census(self, pods: list[Manifest]) -> tuple[ServingPod, ...]:
+        def version(pod: Manifest) -> str:
+            tunnel = self._tunnel(pod)
+            return Api(f"http://{tunnel.name}", self.system.engine.api_key_env, tunnel).version()
+
+        with self.progress.step(f"Probing {len(pods)} pod(s)", quiet=True):
+            return census.take_census(self.cluster, pods, version, self.progress)
+
+    def _tunnel(self, pod: Manifest) -> Tunnel:
+        attach, about = cluster_of(self.system).attach, pod["metadata"]
+        port, answers = attach.port if attach else PORT, about["labels"].get(ROLE) != "prefill"
+        connect = partial(self.cluster.connect, about["name"], port)
+        return Tunnel(f"{about['name']}:{port}", connect, answers)
+
+    def _apply(self, stack: Stack, standing: list[Manifest], *, keep: bool) -> bool:
+        """Returns whether just this was there already, and is meant to stay."""
+        if not stack.objects or ownership.are_applied(stack.objects, standing):
+            return ownership.are_kept(standing)
+        if standing:
+            with self.progress.step("Removing the deployment that has other settings"):
+                self.remove()
+        ownership.create(self.cluster, stack.objects, keep=keep)
+        return False
+
+    def _wait(self, order: Order, stack: Stack) -> str:
+        seconds, place = self.system.engine.start_seconds, self.cluster.namespace
+        with self.progress.step(f"Waiting for {order.model.id} in namespace {place}") as step:
+            address = rollout.wait_until_ready(self.cluster, stack, order.owner.name, seconds, step)
+            step.outcome = "ready"
+        return order.cluster.url or address
+
+    def _clear_up(self) -> None:
+        try:
+            with self.progress.step("Removing the deployment"):
+                self.remove()
+        except NotReady as error:  # which must not hide why the campaign is ending
+            fix = "Its pods may still hold GPUs. Run: mlperf-submit deploy SYSTEM --delete"
+            self.progress.warn(NotReady(error.message, fix))
+
+    def _service(self, order: Order, url: str, pods: Pods) -> Service:
+        engine, attach = self.system.engine, order.cluster.attach
+        tunnels = tuple(map(self._tunnel, pods.servers))
+        card = self._card(Api(url, engine.api_key_env), order.model)
+        command = shlex.join(["vllm", *arguments(order.model, order.flags)])
+        return Service(
+            # Once for each server behind it, since max_in_flight is for each URL.
+            urls=(url,) * sum(tunnel.answers for tunnel in tunnels),
+            model=card.id,
+            context=card.max_model_len,
+            command=(engine.started_with or "# The pods were already running.")
+            if attach
+            else f"# In each of {len(tunnels)} pod(s), with what the manifests add:\n{command}",
+            api_key_env=engine.api_key_env,
+            child=pods,
+            tunnels=tunnels,
+            pods=self._census(pods.servers),
+        )
+
+    def _card(self, api: Api, model: Model) -> ModelCard:
+        deadline = time.monotonic() + min(_ROUTE_SECONDS, self.system.engine.start_seconds)
+        while time.monotonic() < deadline:
+            with suppress(NotReady):
+                api.get("/v1/models", timeout=5)
+                break
+            time.sleep(1)
+        else:
+            raise NotReady(
+                f"The pods are ready, and {api.url}/v1/models does not answer from here.",
+                "Run the campaign in the cluster with cluster.job, or give cluster.url an address "
+                "that this machine can reach. A key goes in engine.api_key_env.",
+            )
+        return api.model(model.id)

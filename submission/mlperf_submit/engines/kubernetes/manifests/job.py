@@ -1,0 +1,148 @@
+"""The campaign as a Job, with the rights that its form of deployment needs and no others."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import PurePosixPath
+
+from mlperf_submit.config import System
+from mlperf_submit.config.cluster import IN_THE_JOB, Job
+from mlperf_submit.engines.kubernetes.manifests import picker
+from mlperf_submit.engines.kubernetes.manifests.base import (
+    CAMPAIGN,
+    RBAC,
+    Manifest,
+    Stack,
+    cluster_of,
+    group_of,
+    owner_of,
+    plural,
+    rule,
+)
+from mlperf_submit.engines.kubernetes.manifests.pods import (
+    container,
+    environment,
+    pod,
+    reserved,
+    storage,
+)
+
+PYTHON = "/opt/mlperf-submit/env/bin/python"  # as the Containerfile has it
+STORE, FILES = PurePosixPath("/mnt/mlperf-store"), PurePosixPath("/mnt/mlperf-files")
+OUTPUT = "output.txt"
+SUFFIX, READER = "-campaign", "-reader"
+
+_READER_SECONDS = 3600
+# The pod's log has the progress. The results are kept apart from it, and outlast the pod.
+_KEEP_OUTPUT = f'mkdir -p "$0" && exec "$@" > "$0/{OUTPUT}"'
+
+
+def workdir(system: System) -> PurePosixPath:
+    return STORE / "work" / system.id
+
+
+def objects(
+    system: System, stack: Stack, files: Mapping[str, str], words: Sequence[str]
+) -> list[Manifest]:
+    """`files` are texts by their paths under `FILES`. `words` follow `mlperf-submit`."""
+    owner, cluster, job = owner_of(system, CAMPAIGN), cluster_of(system), _job(system)
+    keys = {f"file-{number}": path for number, path in enumerate(files, start=1)}
+    items = [{"key": key, "path": path} for key, path in keys.items()]
+    brought = {"configMap": {"name": owner.name + SUFFIX, "items": items}}
+    mounts, volumes = storage(cluster, {str(STORE): _claimed(job), str(FILES): brought})
+    hub = {name: value for name, value in system.engine.env.items() if name.startswith("HF_")}
+    campaign = container(
+        "campaign",
+        job.image,
+        ["-c", _KEEP_OUTPUT, str(workdir(system)), PYTHON, "-m", "mlperf_submit", *words],
+        command=["/bin/sh"],
+        workingDir=str(STORE),
+        env=environment(cluster, {**hub, IN_THE_JOB: "1", "MLPERF_SUBMIT_CACHE": f"{STORE}/cache"}),
+        resources=reserved(job.resources),
+        **mounts,
+    )
+    template = pod(
+        cluster,
+        campaign,
+        restartPolicy="Never",
+        serviceAccountName=owner.name + SUFFIX,
+        nodeSelector=dict(job.node_selector),
+        terminationGracePeriodSeconds=120,  # to take its servers down
+        **volumes,
+    )
+    spec = {
+        "backoffLimit": 0,
+        # An eviction is no verdict on the campaign, which a new pod resumes.
+        "podFailurePolicy": {
+            "rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]
+        },
+        "template": {"metadata": {"labels": owner.pool(CAMPAIGN)}, "spec": template},
+    }
+    return [
+        *owner.account(SUFFIX, _rules(stack)),
+        owner.make("ConfigMap", SUFFIX, data={key: files[path] for key, path in keys.items()}),
+        owner.make("Job", SUFFIX, spec=spec),
+    ]
+
+
+def node_access(system: System, namespace: str) -> list[Manifest]:
+    """Lets the Job read the nodes and the platform's version, which are in no namespace."""
+    owner, suffix = owner_of(system, CAMPAIGN), f"{SUFFIX}.{namespace}"
+    kinds = ["Node", *["ClusterVersion"] * cluster_of(system).openshift]
+    account = {"kind": "ServiceAccount", "name": owner.name + SUFFIX, "namespace": namespace}
+    role = {"apiGroup": RBAC, "kind": "ClusterRole", "name": owner.name + suffix}
+    rules = [rule(group_of(kind), [plural(kind)], "get") for kind in kinds]
+    return [
+        owner.make("ClusterRole", suffix, rules=rules),
+        owner.make("ClusterRoleBinding", suffix, roleRef=role, subjects=[account]),
+    ]
+
+
+def reader(system: System) -> Manifest:
+    """Files can be had only from a pod that runs, and the Job's has ended."""
+    owner, job = owner_of(system, CAMPAIGN), _job(system)
+    idle = container(
+        "reader",
+        job.image,
+        [str(_READER_SECONDS)],
+        command=["sleep"],
+        resources=reserved({"cpu": "500m", "memory": "256Mi"}),
+        volumeMounts=[{"name": "store", "mountPath": str(STORE), "readOnly": True}],
+    )
+    spec = pod(
+        cluster_of(system),
+        idle,
+        restartPolicy="Never",
+        automountServiceAccountToken=False,
+        nodeSelector=dict(job.node_selector),
+        terminationGracePeriodSeconds=1,
+        volumes=[{"name": "store", **_claimed(job)}],
+    )
+    made = owner.make("Pod", READER, spec=spec)
+    made["metadata"]["labels"] |= owner.pool("reader")
+    return made
+
+
+def _rules(stack: Stack) -> list[Manifest]:
+    groups = defaultdict[str, set[str]](set)
+    for kind in (manifest["kind"] for manifest in stack.objects):
+        groups[group_of(kind)].add(plural(kind))
+    return [
+        rule("", ["pods", "events"], "list"),
+        rule("", ["pods/log"], "get"),
+        rule("", ["pods/exec", "pods/portforward"], "get", "create"),  # the probe and the counters
+        *(
+            rule(name, sorted(own), "get", "list", "create", "delete")
+            for name, own in groups.items()
+        ),
+        *(picker.RULES if RBAC in groups else ()),  # one can grant only what one has
+    ]
+
+
+def _job(system: System) -> Job:
+    job = cluster_of(system).job
+    assert job
+    return job
+
+
+def _claimed(job: Job) -> Manifest:
+    return {"persistentVolumeClaim": {"claimName": job.claim}}

@@ -1,0 +1,179 @@
+"""A command that runs in the cluster as a Job: starts it, follows it, and brings its files back."""
+
+import hashlib
+import json
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from mlperf_submit.config import System
+from mlperf_submit.engines.kubernetes import ownership, troubles
+from mlperf_submit.engines.kubernetes.client import Cluster, Refused
+from mlperf_submit.engines.kubernetes.manifests import job
+from mlperf_submit.engines.kubernetes.manifests.base import CAMPAIGN, Manifest, Owner, owner_of
+from mlperf_submit.engines.kubernetes.rollout import Patience
+from mlperf_submit.errors import NotReady
+from mlperf_submit.files import write_atomically
+from mlperf_submit.progress import Progress
+
+_POLL_SECONDS = 2
+_PIECE_BYTES = 2**22  # the client holds a command's whole output, and copies it as it grows
+_AGAIN = "Run the same command again. Finished runs are kept on the volume."
+_LIST = """\
+import hashlib, json, pathlib, sys
+files = (path for path in pathlib.Path(sys.argv[1]).glob("*") if path.is_file())
+def digest(path):
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+print(json.dumps({path.name: [path.stat().st_size, digest(path)] for path in files}))
+"""
+_READ = """\
+import sys
+with open(sys.argv[1], "rb") as file:
+    file.seek(int(sys.argv[2]))
+    sys.stdout.buffer.write(file.read(int(sys.argv[3])))
+"""
+
+
+@dataclass(frozen=True)
+class RemoteCampaign:
+    system: System
+    cluster: Cluster
+    progress: Progress
+
+    @property
+    def _owner(self) -> Owner:
+        return owner_of(self.system, CAMPAIGN)
+
+    def run(self, objects: Sequence[Manifest], folder: Path) -> tuple[int, str]:
+        """Its exit code and its standard output. A Job of the same command is taken up again."""
+        self._start(objects)
+        self.progress.note(
+            f"Job {self._owner.name}{job.SUFFIX} runs in namespace {self.cluster.namespace}, and "
+            "goes on if this stops. The same command follows it again."
+        )
+        code = self._follow()
+        with self.progress.step(f"Bringing the results to {folder}"):
+            output = self._fetch(folder)
+        self.remove()
+        return code, output
+
+    def ask(self, words: Sequence[str]) -> str | None:
+        """The output of a command in the Job's pod. None if none is running."""
+        if not (pod := self._pod()) or pod["status"]["phase"] != "Running":
+            return None
+        command = [job.PYTHON, "-m", "mlperf_submit", *words]
+        return self.cluster.execute(pod["metadata"]["name"], "campaign", command).decode()
+
+    def remove(self) -> list[str]:
+        """The Job goes first, since it needs its rights to take its servers down."""
+        found, pods = ownership.owned(self.cluster, self._owner), [self._owner.pool(CAMPAIGN)]
+        first = [one for one in found if one["kind"] == "Job"]
+        rest = [one for one in found if one not in first]
+        return ownership.remove(self.cluster, first, pods) + ownership.remove(self.cluster, rest)
+
+    def _start(self, objects: Sequence[Manifest]) -> None:
+        standing = ownership.validate(self.cluster, self._owner, objects)
+        if ownership.are_applied(objects, standing):
+            return
+        if any(one["kind"] == "Job" and not _has_ended(one) for one in standing):
+            raise NotReady(
+                "A Job of this system is running, with another command or another system file.",
+                "Follow it with the command that started it, or stop it with: "
+                "mlperf-submit deploy SYSTEM --delete",
+            )
+        self.remove()
+        try:
+            ownership.create(self.cluster, job.node_access(self.system, self.cluster.namespace))
+        except Refused as error:
+            fix = "The nodes' operating system is then yours to declare."
+            self.progress.warn(NotReady(f"The Job may not read nodes. {error.message}", fix))
+        ownership.create(self.cluster, objects)
+
+    def _pod(self) -> Manifest | None:
+        pods = self.cluster.find("Pod", self._owner.pool(CAMPAIGN))
+        return max(pods, key=lambda pod: pod["metadata"]["creationTimestamp"], default=None)
+
+    def _follow(self) -> int:
+        patience, shown = None, dict[str, str]()
+        while found := self.cluster.get("Job", self._owner.name + job.SUFFIX):
+            pod = self._pod()
+            if pod and pod["status"]["phase"] != "Pending":
+                patience = None
+                self._relay(pod["metadata"]["name"], shown)
+            elif not _has_ended(found):
+                patience = patience or self._patience(found)
+                self._or_give_up(patience, pod)
+                continue
+            if _has_ended(found):
+                return _exit_code(pod)
+            time.sleep(_POLL_SECONDS)
+        raise NotReady("The Job was deleted.", _AGAIN)
+
+    def _patience(self, found: Manifest) -> Patience:
+        about, seconds = found["metadata"], self.system.engine.start_seconds
+        return Patience(self.cluster, about["name"], about["creationTimestamp"], seconds)
+
+    def _or_give_up(self, patience: Patience, pod: Manifest | None) -> None:
+        """A Job that cannot start would stand in the way of the mended one."""
+        try:
+            patience.wait([pod] if pod else [], "the Job's pod has not started")
+        except NotReady:
+            self.remove()
+            raise
+
+    def _relay(self, pod: str, shown: dict[str, str]) -> None:
+        """`shown` has the time of each pod's last line. The server goes by whole seconds."""
+        last = shown.get(pod, "")
+        since = {"sinceTime": f"{last[:19]}Z"} if last else {}
+        for line in self.cluster.log(pod, "campaign", timestamps="true", **since).splitlines():
+            stamp, _, text = line.partition(" ")
+            if stamp > last:
+                self.progress.note(text)
+                shown[pod] = stamp
+
+    def _fetch(self, folder: Path) -> str:
+        reader = job.reader(self.system)
+        name, there = reader["metadata"]["name"], job.workdir(self.system)
+        stale = (one for one in ownership.owned(self.cluster, self._owner) if one["kind"] == "Pod")
+        ownership.remove(self.cluster, list(stale))
+        ownership.create(self.cluster, [reader])
+        patience = None
+        while (pod := self.cluster.get("Pod", name)) and not troubles.is_ready(pod):
+            patience = patience or self._patience(pod)
+            patience.wait([pod], "the pod that reads the volume has not started")
+
+        def python(*words: object) -> bytes:
+            return self.cluster.execute(name, "reader", [job.PYTHON, "-c", *map(str, words)])
+
+        def read(file: str) -> bytes:
+            size, digest = listed[file]
+            starts = range(0, size, _PIECE_BYTES)
+            content = b"".join(python(_READ, there / file, at, _PIECE_BYTES) for at in starts)
+            if hashlib.sha256(content).hexdigest() != digest:
+                raise NotReady(f"{file} was damaged on the way.", _AGAIN)
+            return content
+
+        listed: Mapping[str, tuple[int, str]] = json.loads(python(_LIST, there))
+        output = read(job.OUTPUT).decode() if job.OUTPUT in listed else ""
+        # Only what this command wrote: each file that it names, and those that go with it.
+        stems = tuple(file.partition(".tar.gz")[0] for file in listed if f"/{file}" in output)
+        for file in (file for file in listed if file.startswith(stems)):
+            folder.mkdir(parents=True, exist_ok=True)
+            write_atomically(folder / Path(file).name, read(file))
+            here = str((folder / file).absolute())
+            is_json = output.startswith("{")
+            output = output.replace(str(there / file), json.dumps(here)[1:-1] if is_json else here)
+        return output
+
+
+def _has_ended(found: Manifest) -> bool:
+    conditions = found.get("status", {}).get("conditions", [])
+    return any(c["type"] in ("Complete", "Failed") and c["status"] == "True" for c in conditions)
+
+
+def _exit_code(pod: Manifest | None) -> int:
+    states = (status.get("state", {}) for status in troubles.statuses(pod or {}))
+    ended: Manifest = next((state["terminated"] for state in states if "terminated" in state), {})
+    return int(ended.get("exitCode", 4))

@@ -1,0 +1,131 @@
+"""The hardware of a cluster: the nodes and the GPUs that the serving pods hold, and no others."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+import msgspec
+
+from mlperf_submit.probe import accelerators
+from mlperf_submit.probe.devices import Choice
+from mlperf_submit.probe.facts import Fact, detected, tally
+from mlperf_submit.probe.gpu import Gpu, Inventory
+from mlperf_submit.probe.hardware import Hardware
+from mlperf_submit.runs import ServingPod
+
+# No pod can see these of its node.
+ALWAYS_DECLARED = (
+    *("cooling", "host_memory_configuration"),
+    *("host_networking", "host_networking_topology", "host_network_card_count"),
+)
+
+_COUNTS = ("accelerators_per_node", "host_processors_per_node", "host_processor_core_count")
+_SUMMARY = ("accelerators_per_node", "accelerator_model_name", "host_processor_model_name")
+
+
+def describe_cluster(pods: Sequence[ServingPod]) -> Hardware:
+    if not pods:
+        return Hardware()
+    names = sorted({pod.node for pod in pods})
+    nodes = [_describe_node([pod for pod in pods if pod.node == name]) for name in names]
+    facts = {name: fact for name in nodes[0] if (fact := _merged(name, nodes))}
+    facts |= detected({"number_of_nodes": str(len(nodes))})
+    gpus = tuple(gpu for pod in pods for gpu in _gpus(pod) or ())
+    own = sorted({note for pod in pods for note in pod.probed.get("notes", ())})
+    notes = (*_node_types(nodes), *own, *accelerators.notes(gpus))
+    # With no vendor, nothing on this machine is taken for one of these GPUs.
+    choice = Choice(None, gpus, _versions([_drivers(pod) for pod in pods]))
+    return Hardware(facts, notes, choice, _software(pods))
+
+
+def _describe_node(pods: Sequence[ServingPod]) -> dict[str, Fact]:
+    facts = detected({name: v for pod in pods for name, v in pod.probed.get("host", {}).items()})
+    if info := pods[0].node_info:
+        system = f"{info.get('osImage', '')}, Linux {info.get('kernelVersion', '')}"
+        facts |= detected({"operating_system": system})
+    held = [_gpus(pod) for pod in pods]
+    if None in held:
+        return facts
+    return facts | accelerators.describe_accelerators([gpu for own in held for gpu in own or ()])
+
+
+def _merged(name: str, nodes: Sequence[Mapping[str, Fact]]) -> Fact | None:
+    """None where a node does not tell, or where one number would have to stand for several."""
+    facts = [node[name] for node in nodes if name in node]
+    values = [fact.value for fact in facts]
+    if len(facts) < len(nodes) or (name in _COUNTS and len(set(values)) > 1):
+        return None
+    return facts[0] if len(set(values)) == 1 else Fact(tally(values), facts[0].origin)
+
+
+def _node_types(nodes: Sequence[Mapping[str, Fact]]) -> Iterator[str]:
+    kinds = Counter(tuple(n[key].value if key in n else "?" for key in _SUMMARY) for n in nodes)
+    if len(kinds) > 1:
+        told = (f"{n} with {c}x {gpu} and {cpu}" for (c, gpu, cpu), n in sorted(kinds.items()))
+        yield f"Mixed nodes: {'; '.join(told)}."
+
+
+def _inventory(pod: ServingPod) -> Inventory:
+    return msgspec.convert(pod.probed.get("inventory", {}), Inventory)
+
+
+def _gpus(pod: ServingPod) -> tuple[Gpu, ...] | None:
+    """None if they cannot be known. A privileged pod sees GPUs that it does not hold."""
+    if len(seen := _inventory(pod).gpus) == pod.gpus:
+        return seen
+    labels = pod.node_labels
+    product = labels.get("nvidia.com/gpu.product", "")
+    is_shared = labels.get("nvidia.com/gpu.replicas", "1") != "1" or "MIG" in product
+    is_cut = labels.get("nvidia.com/mig.strategy") == "mixed" or not _amd(
+        labels, "compute-memory-partition", "spx"
+    ).startswith("spx")
+    name = product.replace("-", " ") or _amd(labels, "product-name").replace("_", " ")
+    if is_shared or is_cut or not (name or _amd(labels, "device-id")):
+        return None
+    memory = f"{labels.get('nvidia.com/gpu.memory', '')}M" if product else _amd(labels, "vram")
+    size = re.fullmatch(r"(\d+)([MG])", memory)
+    return tuple(
+        Gpu(
+            index=index,
+            handle="",
+            board=f"{pod.name} {index}",
+            name=name or None,
+            device_id=f"0x{found}" if (found := _amd(labels, "device-id")) else None,
+            memory_bytes=int(size[1]) << {"M": 20, "G": 30}[size[2]] if size else None,
+        )
+        for index in range(pod.gpus)
+    )
+
+
+def _amd(labels: Mapping[str, str], name: str, otherwise: str = "") -> str:
+    return labels.get(f"amd.com/gpu.{name}") or labels.get(f"beta.amd.com/gpu.{name}", otherwise)
+
+
+def _drivers(pod: ServingPod) -> dict[str, str]:
+    labelled = {
+        "NVIDIA driver": pod.node_labels.get("nvidia.com/cuda.driver-version.full", ""),
+        "amdgpu driver": _amd(pod.node_labels, "driver-version"),
+    }
+    return _inventory(pod).software or {name: v for name, v in labelled.items() if v and pod.gpus}
+
+
+def _software(pods: Sequence[ServingPod]) -> dict[str, str]:
+    """With the framework first."""
+    each = [
+        {
+            **pod.probed.get("software", {}),
+            "vLLM": pod.version,
+            **pod.platform,
+            "container runtime": pod.node_info.get("containerRuntimeVersion", ""),
+        }
+        for pod in pods
+    ]
+    images = " and ".join(sorted({image for pod in pods for image in pod.images}))
+    return {"vLLM": "", **_versions(each), "images": images}
+
+
+def _versions(each: Sequence[Mapping[str, str]]) -> dict[str, str]:
+    names = dict.fromkeys(name for own in each for name in own if own[name])
+    return {
+        name: " and ".join(sorted({own[name] for own in each if own.get(name)})) for name in names
+    }

@@ -1,0 +1,49 @@
+# Three nodes of eight NVIDIA H200 behind llm-d: 8 GPUs prefill and 16 decode. No result
+# was published with these settings, so they are only a start.
+format: 1
+round: v6.1
+submitter: Acme
+division: closed
+
+system:
+  id: 24xH200-llm-d-PD
+  type: datacenter
+  status: available
+  declared:  # what no pod can see; a full campaign does not start while one is blank
+    cooling:
+    host_memory_configuration:
+    host_network_card_count:
+    host_networking:
+    host_networking_topology:
+
+engine:
+  kind: kubernetes
+  replicas: 4  # of decode
+  shm_size: 32g
+  env: {HF_HOME: /mnt/models/huggingface}
+  cluster:
+    form: llm-d
+    namespace: mlperf
+    image: docker.io/vllm/vllm-openai:v0.32.0@sha256:befccf0e7e4089aa23926bb6f887a85c0d46c2a99e6de5c5ffdf5cb7957c5b34
+    picker_image: ghcr.io/llm-d/llm-d-router-endpoint-picker:v0.9.0@sha256:873179822ab0895a37ea09f2112ca39a6ae50a26612561c8bfad7f9a8c5af6f5
+    node_selector: {nvidia.com/gpu.product: NVIDIA-H200}
+    resources: {cpu: 16, memory: 256Gi, rdma/ib: 1}  # as your RDMA device plugin names it
+    volumes:
+      /mnt/models: {claim: models, writable: true}
+    secrets:
+      HF_TOKEN: {name: hugging-face, key: token}
+    prefill:
+      replicas: 4
+      sidecar_image: ghcr.io/llm-d/llm-d-router-disagg-sidecar:v0.9.0@sha256:4cc3f15f254c26df7611e3b92ff7c82f83ad4ecb325de639c9dfb32873c6ce90
+      vllm: {tensor-parallel-size: 2, max-num-batched-tokens: 16384}
+    # To run the campaign beside the servers, push the image that `build` makes, and name it here.
+    # job: {image: NAME@sha256:DIGEST, claim: mlperf-store}
+
+benchmarks:
+  llama2-70b-99.9:
+    model: meta-llama/Llama-2-70b-chat-hf
+    data: data/open_orca_gpt4_tokenized_llama.sampled_24576.pkl.gz
+    vllm: {tensor-parallel-size: 4, max-model-len: 2048}
+    scenarios:
+      Offline: {target_qps: auto}
+      Server: {target_qps: 100}

@@ -1,0 +1,45 @@
+# Eight NVIDIA H100 on OpenShift, served by KServe at tensor parallelism 4, as Red Hat's v4.0
+# result was. The other settings are only a start, and the rates are left to be found.
+format: 1
+round: v6.1
+submitter: Acme
+division: closed
+
+system:
+  id: 8xH100-KServe
+  type: datacenter
+  status: available
+  declared:  # what no pod can see; a full campaign does not start while one is blank
+    cooling:
+    host_memory_configuration:
+    host_network_card_count:
+    host_networking:
+    host_networking_topology:
+
+engine:
+  kind: kubernetes
+  replicas: 2
+  shm_size: 16g
+  env: {HF_HOME: /mnt/models/huggingface}
+  cluster:
+    form: kserve
+    namespace: mlperf
+    openshift: true
+    image: docker.io/vllm/vllm-openai:v0.32.0@sha256:befccf0e7e4089aa23926bb6f887a85c0d46c2a99e6de5c5ffdf5cb7957c5b34
+    node_selector: {nvidia.com/gpu.product: NVIDIA-H100-80GB-HBM3}
+    resources: {cpu: 32, memory: 256Gi}
+    volumes:
+      /mnt/models: {claim: models, writable: true}
+    secrets:
+      HF_TOKEN: {name: hugging-face, key: token}
+    # To run the campaign beside the servers, push the image that `build` makes, and name it here.
+    # job: {image: NAME@sha256:DIGEST, claim: mlperf-store}
+
+benchmarks:
+  llama2-70b-99.9:
+    model: meta-llama/Llama-2-70b-chat-hf
+    data: data/open_orca_gpt4_tokenized_llama.sampled_24576.pkl.gz
+    vllm: {tensor-parallel-size: 4, max-model-len: 2048}
+    scenarios:
+      Offline: {target_qps: auto}
+      Server: {target_qps: 8}
