@@ -16,6 +16,7 @@ from mlperf_submit.files import read_record, write_record
 from mlperf_submit.progress import Progress
 
 State = Literal["done", "imported", "failed", "stale", "not run yet", "running"]
+Process = tuple[str, int, float]  # its host, id and start
 
 _FILE = "store/status.json"
 
@@ -35,30 +36,38 @@ class Board(msgspec.Struct):
     now: str = ""  # what it is doing, or how it ended
     outcome: str = ""  # how it ends, if nothing stops it
     runs: list[Row] = []
-    process: tuple[str, int, float] | None = None  # its host, id and start
+    process: Process | None = None
 
 
 def read_board(workdir: Path) -> Board:
     board = read_record(workdir / _FILE, Board) or Board()
-    if board.state == "running" and board.process and board.process[0] == socket.gethostname():
-        board.state = "running" if _lives(*board.process[1:]) else "killed"
+    if board.state == "running" and board.process and has_died(board.process):
+        board.state = "killed"
     return board
 
 
-def _lives(pid: int, started: float) -> bool:
-    try:
-        process = psutil.Process(pid)
-        return abs(process.create_time() - started) < 2 and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
+def this_process() -> Process:
+    me = psutil.Process()
+    return socket.gethostname(), me.pid, me.create_time()
+
+
+def has_died(process: Process) -> bool:
+    """That cannot be seen of one on another host."""
+    host, pid, started = process
+    if host != socket.gethostname():
         return False
+    try:
+        found = psutil.Process(pid)
+        return abs(found.create_time() - started) >= 2 or found.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 @contextmanager
 def posted(workdir: Path, progress: Progress) -> Iterator[Board]:
     """A board that is saved each second, and once more with how the block ended."""
-    me, ended = psutil.Process(), threading.Event()
-    process = socket.gethostname(), me.pid, me.create_time()
-    board = Board("running", runs=read_board(workdir).runs, process=process)
+    ended = threading.Event()
+    board = Board("running", runs=read_board(workdir).runs, process=this_process())
 
     def save() -> None:
         with suppress(OSError):  # a full disk is for the run to report

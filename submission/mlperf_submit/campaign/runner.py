@@ -41,6 +41,10 @@ class _TooShort(RunFailed):
     pass
 
 
+class DiskFull(NotReady):
+    pass
+
+
 class Invalid(RunFailed):
     """LoadGen's verdict on a performance run."""
 
@@ -51,7 +55,8 @@ class Runner:
     servers: Servers
     progress: Progress
     most_late: int | None = None  # queries over a latency limit, after which a run is cut off
-    _prompts: set[Path] = field(default_factory=set)
+    is_quiet: bool = False  # when the caller reports how each run ended
+    prompts: set[Path] = field(default_factory=set)  # the files that are written
 
     def make(self, slot: Slot, title: str) -> Attempt:
         for _ in range(_MOST_RESIZES * (slot.scenario.target_qps is None)):
@@ -97,7 +102,7 @@ class Runner:
                 hits = prefix_cache.hits_while_off(service)
             record, folder = Record(causes=ledger.causes(slot)), ledger.store.new_attempt(slot)
             try:
-                with self.progress.step(title) as step:
+                with self.progress.step(title, quiet=self.is_quiet) as step:
                     log, tokens, warnings = self._measure(
                         slot, run, requests, service, folder, step
                     )
@@ -155,10 +160,10 @@ class Runner:
         store, inputs = self.ledger.store, self.ledger.ready.inputs[slot.benchmark.name]
         feed, workload = inputs.feed(slot), inputs.workload
         path = store.scratch("prompts") / f"{store.shelf}-{slot.benchmark.name}-{inputs.role(slot)}"
-        if path not in self._prompts:
+        if path not in self.prompts:
             with self.progress.step(f"Preparing the prompts of {feed.name}", quiet=True):
                 write_prompts(path, feed.prompts())
-            self._prompts.add(path)
+            self.prompts.add(path)
         ends = tuple(sorted(inputs.checkpoint.end_tokens))
         usual = slot.benchmark.rules.accuracy.get("TOKENS_PER_SAMPLE")
         tokens = (usual and usual.reference) or min(feed.max_new_tokens, _LONG_ANSWER)
@@ -173,7 +178,7 @@ class Runner:
         except (Error, OSError) as error:
             if shutil.disk_usage(root := self.ledger.store.root).free < _FULL_DISK_BYTES:
                 fix = "Make room and run the same command again. Finished runs are kept."
-                raise NotReady("The disk is full.", fix, root) from error
+                raise DiskFull("The disk is full.", fix, root) from error
             raise
 
 

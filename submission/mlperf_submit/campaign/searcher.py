@@ -32,7 +32,7 @@ class Searcher:
         """Goes on from the store's trials, until the ledger has a rate."""
         ledger, minutes = self.runner.ledger, self.slot.scenario.search_minutes
         search = replace(self._resumed(), rate=None, ending=None, minutes=minutes)
-        terms = Terms(search.offline, self._full_seconds, minutes and minutes * 60, self._lowest)
+        terms = Terms(search.offline, self.full_seconds, minutes and minutes * 60, self._lowest)
         choose = rehearsed if ledger.ready.system.is_rehearsal else rate_search.next_step
         while isinstance(step := choose(search.trials, terms), Step):
             trial = self.measure(step, len(search.trials) + 1)
@@ -67,7 +67,7 @@ class Searcher:
         if is_full and (earlier := ledger.finished(whole)):
             return self._judged(step, earlier.folder, ledger.seconds(whole) or 0, "valid")
         allowed = None if ledger.ready.system.is_rehearsal else lateness.allowed_late(queries)
-        runner = dataclasses.replace(self.runner, most_late=allowed)
+        runner = dataclasses.replace(self.runner, most_late=allowed, is_quiet=True)
         slot = whole if is_full else whole.sibling(PROBE)
         length = "full" if is_full else "short"
         title = f"{self._name} rate search, trial {number} ({length}) at {step.rate:g} a second"
@@ -82,7 +82,7 @@ class Searcher:
                 step, Path(str(error.path)).parent, time.monotonic() - began, outcome
             )
             runner.servers.settle()
-        runner.progress.note(f"{title}: {trial.verdict}")
+        runner.progress.note(f"{title} [{duration(trial.seconds)}]: {trial.verdict}")
         return trial
 
     def _judged(
@@ -133,7 +133,7 @@ class Searcher:
         ]
         return replace(search, trials=kept)
 
-    def _full_seconds(self, rate: float) -> float:
+    def full_seconds(self, rate: float) -> float:
         return self.runner.ledger.run(self.slot.at(rate)).issues / rate
 
     @property
@@ -154,7 +154,7 @@ class Searcher:
         if search.ending == "out of time":
             spent = duration(sum(trial.seconds for trial in search.trials))
             whole = duration(
-                self._full_seconds(
+                self.full_seconds(
                     min(t.rate for t in search.trials) if search.trials else search.offline
                 )
             )

@@ -134,5 +134,5 @@ def open_store(workdir: Path) -> Iterator[Store]:
     with lock:
         if not (header := store.root / "store.json").exists():
             write_record(header, _Header(FORMAT))
-        stop_leftovers([store.root / name for name in ("servers", "runs", "trials", "studies")])
+        stop_leftovers([store.root / name for name in ("servers", "runs", "trials", "tuning")])
         yield store

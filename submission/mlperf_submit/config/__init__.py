@@ -11,6 +11,7 @@ from mlperf_submit.config.types import (
     Mode,
     Model,
     ScenarioConfig,
+    Space,
     System,
     VllmSettings,
 )
@@ -24,6 +25,7 @@ __all__ = [
     "Mode",
     "Model",
     "ScenarioConfig",
+    "Space",
     "System",
     "VllmSettings",
     "find_system_file",

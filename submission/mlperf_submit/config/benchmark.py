@@ -8,7 +8,15 @@ from mlperf_check import schemas
 from mlperf_check.document import Document, Keys
 from mlperf_check.rounds import Benchmark, Round
 from mlperf_check.rounds.types import SCENARIOS, Scenario, as_logged
-from mlperf_submit.config.types import BenchmarkConfig, Data, HarnessSettings, Model, ScenarioConfig
+from mlperf_submit.config.space import read_space
+from mlperf_submit.config.types import (
+    BenchmarkConfig,
+    Data,
+    HarnessSettings,
+    Model,
+    ScenarioConfig,
+    Space,
+)
 from mlperf_submit.config.values import declared, hub_or_folder, locate
 from mlperf_submit.config.vllm_flags import read_flags
 from mlperf_submit.errors import BadInput
@@ -81,9 +89,9 @@ class _Scenarios:
                 raise self.document.error(at, f"{name} is set twice.", "Keep one.")
             flags, least = common | self._flags(at, own), own.get("min_duration_seconds", 0)
             harness = HarnessSettings(**data.get("harness", {}) | own.get("harness", {}))
-            found[name] = ScenarioConfig(
-                name, self._rate(at, name, own), flags, least, harness, own.get("search_minutes")
-            )
+            rate, minutes = self._rate(at, name, own), own.get("search_minutes")
+            space = {**self._space(keys, data), **self._space(at, own)}
+            found[name] = ScenarioConfig(name, rate, flags, least, harness, minutes, space)
         missing = self.rules.missing_scenarios(self.top["system"]["type"], set(found))
         if missing and self.top["division"] == "closed":
             message = f"The closed division also needs {' and '.join(missing)}."
@@ -113,6 +121,9 @@ class _Scenarios:
             )
         written = holder.get("vllm", {})
         return read_flags(self.document, (*at, "vllm"), written, self.top["division"], self.broken)
+
+    def _space(self, at: Keys, holder: dict[str, Any]) -> Space:
+        return read_space(self.document, (*at, "tune"), self.top, holder.get("tune", {}))
 
     def _rate(self, at: Keys, name: Scenario, own: dict[str, Any]) -> float | None:
         if "search_minutes" in own and as_logged(name) != "Server":

@@ -15,6 +15,7 @@ from mlperf_submit.config.lock import Lock
 from mlperf_submit.errors import BadInput
 
 VllmSettings = Mapping[str, Any]  # flags of `vllm serve`, by their names without leading dashes
+Space = Mapping[str, tuple[Any, ...]]  # the values to try, by names such as vllm.max-num-seqs
 
 
 class Mode(Enum):
@@ -93,6 +94,7 @@ class ScenarioConfig:
     min_duration_seconds: float = 0  # if it is to be longer than the round's
     harness: HarnessSettings = HarnessSettings()
     search_minutes: float | None = None  # the rate search's budget
+    space: Space = field(default_factory=dict)  # for `tune`; empty for its default
 
     @property
     def is_searched(self) -> bool:

@@ -14,7 +14,9 @@ def set_up(system: System, devices: Devices, progress: Progress) -> ServerEngine
     if fault := system.engine.fault:
         program += ("--fault", fault.kind, "--fault-after", str(fault.after))
     software = {"the stand-in server": stand_in.VERSION}
-    return ServerEngine(system.engine, ProcessLauncher(program, {}), software, progress, devices)
+    return ServerEngine(
+        system.engine, ProcessLauncher(program, system.engine.env), software, progress, devices
+    )
 
 
 find = set_up

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,7 +12,7 @@ from aiohttp import web
 from tokenizers import Tokenizer
 
 from mlperf_submit.config import Fault
-from mlperf_submit.engines.stand_in import VERSION
+from mlperf_submit.engines.stand_in import VERSION, pace
 from mlperf_submit.engines.stand_in.app import Behaviour, StandIn
 
 
@@ -51,6 +52,7 @@ def main() -> None:
     )
     parser.add_argument("--fault")
     parser.add_argument("--fault-after", type=int, default=0)
+    pace.add_flags(parser)
     options, _ = parser.parse_known_args()
     if options.fault == "no-start":
         sys.exit("Injected fault: no-start")
@@ -64,6 +66,8 @@ def main() -> None:
         prefix_caching=options.enable_prefix_caching,
         fault=options.fault and Fault(options.fault, options.fault_after),
     )
+    if os.environ.get(pace.PACED_VARIABLE):
+        behaviour = replace(behaviour, token_seconds=pace.token_seconds(options))
     serve(behaviour, options.host, options.port)
 
 

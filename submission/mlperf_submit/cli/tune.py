@@ -1,0 +1,139 @@
+"""`mlperf-submit tune`"""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+import msgspec
+
+from mlperf_submit.cli import options
+from mlperf_submit.errors import RunFailed
+
+if TYPE_CHECKING:
+    from mlperf_submit.tuning.result import Change, Result
+
+_MARKS = {
+    "rehearsal": "This is a rehearsal: its few samples say little about a full run.",
+    "simulated-rehearsal": "This is a simulation: no model ran, and no figure is this system's.",
+}
+
+
+def _indices(context: click.Context, option: click.Parameter, text: str | None) -> list[int]:
+    words = (text or "").replace(",", " ").split()
+    if not all(word.isdecimal() for word in words) or len(set(map(int, words))) < len(words):
+        raise click.BadParameter("Name each GPU once, by its index, as in 0,1,2,3.")
+    return list(map(int, words))
+
+
+@click.command()
+@options.system
+@click.option("--benchmark", help="The one to tune.  [default: the first]")
+@click.option("--scenario", help="The one to tune.  [default: the first]")
+@click.option(
+    "--trials",
+    type=click.IntRange(1, 100_000),
+    default=20,
+    show_default=True,
+    help="The study's total, with those that it has already.",
+)
+@click.option(
+    "--seconds",
+    type=click.IntRange(1, 86_400),
+    default=120,
+    show_default=True,
+    help="The length of a run that gives a score.",
+)
+@click.option(
+    "--gpus",
+    callback=_indices,
+    metavar="0,1,...",
+    help="For trials side by side.  [default: engine.gpus, or else all that are visible]",
+)
+@click.option(
+    "--storage",
+    metavar="URL",
+    envvar="MLPERF_SUBMIT_STORAGE",
+    show_envvar=True,
+    help="A database that several hosts can share.  [default: SQLite, in --workdir]",
+)
+@click.option("--apply", is_flag=True, help="Write a gain's settings into the system file.")
+@options.campaign
+@options.output_format()
+def tune(
+    name: str,
+    rehearse: bool,
+    simulate: bool,
+    workdir: Path | None,
+    output_format: str,
+    **given: Any,
+) -> None:
+    """Search for the settings with which one scenario of SYSTEM scores best.
+
+    Trial 1 has the system file's own. The winner is measured again beside it, and a gain that holds
+    is shown as a change to the file. The same command resumes.
+
+    \b
+    Example:
+      mlperf-submit tune h100-llama3.1-8b --scenario Offline --trials 8 --simulate
+    """
+    from mlperf_submit.progress import Progress
+    from mlperf_submit.tuning import tune as tuning
+
+    system, workdir = options.load(name, workdir, rehearse=rehearse, simulate=simulate)
+    result = tuning.tune(system, workdir, tuning.Options(**given), Progress())
+    as_json = json.dumps(msgspec.to_builtins(result), indent=2)
+    click.echo(as_json if output_format == "json" else _as_text(result))
+    if all(trial.state == "failed" for trial in result.trials):
+        fix = "Mend the cause that trial 1 gives. Then raise --trials, unless the file changed."
+        raise RunFailed("Every trial has failed.", fix)
+
+
+def _as_text(result: "Result") -> str:
+    names = list(dict.fromkeys(name for trial in result.trials for name in trial.settings))
+    rows = (
+        [
+            str(trial.number),
+            trial.state if trial.score is None else _scores(trial.score),
+            *(_value(trial.settings.get(name)) for name in names),
+            trial.note,
+        ]
+        for trial in result.trials
+    )
+    table = options.table([["Trial", result.unit, *names, ""], *rows])
+    change = _change(result.change) if result.change else ""
+    parts = (f"{result.benchmark} {result.scenario}", table, _verdict(result), change)
+    return "\n\n".join(filter(None, (*parts, _MARKS.get(result.mode.value))))
+
+
+def _verdict(result: "Result") -> str:
+    if any(trial.state == "running" for trial in result.trials):
+        return "Trials are still running elsewhere. Run this again when they have ended."
+    if not (compared := result.comparison):
+        return "No trial beat the system file's own settings." if result.best else ""
+    again = (
+        f"Measured again, trial 1 gave {_scores(*compared.own)}, and trial {result.best} gave "
+        f"{_scores(*compared.best)} {result.unit}."
+    )
+    if not compared.is_real:
+        return f"{again}\nThat shows no gain beyond the noise, so keep the system file as it is."
+    gain = "" if compared.gain is None else f", for a gain of {compared.gain:.1%}"
+    return f"{again}\nTrial {result.best} was better each time{gain}."
+
+
+def _change(change: "Change") -> str:
+    lines = [change.diff, ""]
+    lines.append("This is now in the file." if change.is_applied else "--apply makes this change.")
+    if change.stale:
+        lines.append(f"It makes these finished runs stale: {', '.join(change.stale)}.")
+    else:
+        lines.append(f"It makes no finished run stale, and bears on: {', '.join(change.affected)}.")
+    return "\n".join(lines)
+
+
+def _scores(*scores: float | None) -> str:
+    return " / ".join("no score" if score is None else f"{score:,.6g}" for score in scores)
+
+
+def _value(value: object) -> str:
+    return "-" if value is None else value if isinstance(value, str) else json.dumps(value)

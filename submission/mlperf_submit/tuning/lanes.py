@@ -1,0 +1,98 @@
+"""The sets of GPUs on which trials run side by side, each from a thread of its own."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import Any
+
+from mlperf_submit.campaign.preflight import Preflight
+from mlperf_submit.config import Mode, System
+from mlperf_submit.errors import BadInput
+from mlperf_submit.probe.devices import Choice, choose_gpus
+from mlperf_submit.probe.inventory import take_inventory
+from mlperf_submit.progress import Progress, Step
+
+
+def share_out(ready: Preflight, gpus: Sequence[int]) -> list[Preflight]:
+    """The system, once on each set of like GPUs. Without `gpus`, on all that it may use."""
+    system, own = ready.system, ready.hardware.choice
+    if not own.gpus or system.engine.kind == "kubernetes":
+        if gpus and system.mode is not Mode.SIMULATION:
+            raise BadInput("This system's engine uses no GPU of this machine.", "Remove --gpus.")
+        return [ready]
+    size = len(own.gpus)
+    pool = _named(system, gpus, size) if gpus else _all_allowed(system, own)
+    if len(pool.gpus) > size:  # a list of NUMA nodes is for the system file's own GPUs
+        system = replace(system, engine=replace(system.engine, numa=bool(system.engine.numa)))
+    choices = (
+        replace(pool, gpus=pool.gpus[at : at + size]) for at in range(0, len(pool.gpus), size)
+    )
+    return [
+        replace(ready, system=system, hardware=replace(ready.hardware, choice=choice))
+        for choice in choices
+    ]
+
+
+def _named(system: System, gpus: Sequence[int], size: int) -> Choice:
+    if len(gpus) % size:
+        message = f"A trial takes {size} GPU(s), and --gpus names {len(gpus)}."
+        raise BadInput(message, f"Name a multiple of {size}.")
+    try:
+        pool = _choice(system, tuple(gpus), len(gpus) // size)
+    except BadInput as error:
+        raise BadInput(error.message, "Correct --gpus.") from None
+    if not _are_alike(pool):
+        raise BadInput("These GPUs differ, and so would their scores.", "Correct --gpus.")
+    return pool
+
+
+def _all_allowed(system: System, own: Choice) -> Choice:
+    most = 1 if system.engine.gpus else len(take_inventory()[1].gpus) // len(own.gpus)
+    for sets in range(most, 1, -1):
+        with suppress(BadInput):  # fewer are visible
+            if _are_alike(pool := _choice(system, None, sets)):
+                return pool
+    return own
+
+
+def _choice(system: System, gpus: tuple[int, ...] | None, sets: int) -> Choice:
+    engine = replace(system.engine, gpus=gpus, replicas=system.engine.replicas * sets)
+    choice = choose_gpus(replace(system, engine=engine))
+    assert choice
+    return choice
+
+
+def _are_alike(pool: Choice) -> bool:
+    return len({gpu.name for gpu in pool.gpus}) == 1
+
+
+class Abandoned(BaseException):
+    """What a signal is to the main thread."""
+
+
+class LaneProgress(Progress):
+    """Shows nothing itself. Once `stop` is set, the next report of progress ends the work."""
+
+    def __init__(self, stop: threading.Event) -> None:
+        super().__init__()
+        self._stop = stop
+
+    def note(self, text: str) -> None:
+        pass
+
+    @contextmanager
+    def step(self, title: str, *, quiet: bool = False) -> Iterator[Step]:
+        stop = self._stop
+
+        class Stoppable(Step):
+            def __setattr__(self, name: str, value: Any) -> None:
+                if stop.is_set():
+                    raise Abandoned
+                super().__setattr__(name, value)
+
+        self._steps.append(step := Stoppable(title))
+        try:
+            yield step
+        finally:
+            self._steps.pop()

@@ -1,0 +1,86 @@
+"""The settings that a study varies, and the system that a choice of them gives.
+
+A setting goes by its place in the system file: vllm.max-num-seqs, env.NAME or harness.workers.
+"""
+
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from typing import Any
+
+from mlperf_check.rounds.types import as_logged
+from mlperf_submit.campaign.plan import Slot
+from mlperf_submit.campaign.preflight import Preflight
+from mlperf_submit.config import Mode, Space, System
+
+Settings = Mapping[str, Any]
+
+_ON_GPUS: Space = {
+    "vllm.max-num-seqs": (64, 128, 256, 512, 1024, 2048),
+    "vllm.max-num-batched-tokens": (2048, 4096, 8192, 16384, 32768),
+    "vllm.gpu-memory-utilization": (0.9, 0.93, 0.95),
+}
+_ON_THE_CPU: Space = {
+    "vllm.max-num-seqs": (4, 8, 16, 32, 64, 128),
+    "vllm.max-num-batched-tokens": (512, 1024, 2048, 4096),
+}
+_BY_SCENARIO: Mapping[str, Space] = {
+    "Offline": {"harness.sort_by_length": (False, True)},
+    "Server": {
+        "vllm.long-prefill-token-threshold": (0, 256, 512),
+        "vllm.stream-interval": (1, 4, 16),
+    },
+}
+_ONLY_IN = {
+    "harness.batch_size": "Offline",
+    "harness.sort_by_length": "Offline",
+    "harness.coalesce_queries": "Server",
+}
+
+
+def space_of(ready: Preflight, slot: Slot) -> Space:
+    """The default one changes no precision, so the accuracy should hold."""
+    scenario, given = as_logged(slot.scenario.name), slot.scenario.space
+    if space := {name: given[name] for name in given if _ONLY_IN.get(name, scenario) == scenario}:
+        return space
+    system = ready.system
+    has_gpus = ready.hardware.choice.vendor or system.engine.kind == "kubernetes"
+    usual = _ON_GPUS if has_gpus or system.mode is Mode.SIMULATION else _ON_THE_CPU
+    usual = {**usual, **_BY_SCENARIO.get(scenario, {})}
+    own = own_settings(system, slot, usual)
+    return {
+        name: values if own[name] in (None, *values) else (*values, own[name])
+        for name, values in usual.items()
+    }
+
+
+def own_settings(system: System, slot: Slot, space: Space) -> dict[str, Any]:
+    """None for one that the system file does not set."""
+    scenario = slot.scenario
+    groups = {"vllm": scenario.vllm, "env": system.engine.env, "harness": asdict(scenario.harness)}
+    places = {name: name.split(".", 1) for name in space}
+    return {name: groups[group].get(key) for name, (group, key) in places.items()}
+
+
+def in_group(settings: Settings, group: str) -> dict[str, Any]:
+    prefix = f"{group}."
+    own = (
+        name for name, value in settings.items() if name.startswith(prefix) and value is not None
+    )
+    return {name.removeprefix(prefix): settings[name] for name in own}
+
+
+def with_settings(system: System, slot: Slot, settings: Settings) -> tuple[System, Slot]:
+    """Variables are the engine's, so they hold for every scenario."""
+    scenario = replace(
+        slot.scenario,
+        vllm={**slot.scenario.vllm, **in_group(settings, "vllm")},
+        harness=replace(slot.scenario.harness, **in_group(settings, "harness")),
+    )
+    scenarios = (scenario if s.name == scenario.name else s for s in slot.benchmark.scenarios)
+    benchmark = replace(slot.benchmark, scenarios=tuple(scenarios))
+    changed = replace(
+        system,
+        engine=replace(system.engine, env={**system.engine.env, **in_group(settings, "env")}),
+        benchmarks=tuple(benchmark if b.name == benchmark.name else b for b in system.benchmarks),
+    )
+    return changed, Slot(benchmark, scenario, slot.kind)

@@ -1,0 +1,146 @@
+"""A study's trials, in a database that other hosts may be using too.
+
+In Optuna's terms, a trial that failed is pruned, from which TPE learns to keep away. One that was
+interrupted has failed there, and does not count here.
+"""
+
+import threading
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import msgspec
+import optuna
+from optuna.exceptions import UpdateFinishedTrialError
+from optuna.storages import BaseStorage
+from optuna.trial import FrozenTrial, TrialState
+
+from mlperf_submit.campaign.board import has_died, this_process
+from mlperf_submit.config import Space
+from mlperf_submit.tuning.sampler import Sampler
+from mlperf_submit.tuning.settings import Settings
+
+State = Literal["complete", "failed", "running"]
+
+_STATES: dict[TrialState, State] = {
+    TrialState.COMPLETE: "complete",
+    TrialState.PRUNED: "failed",
+    TrialState.RUNNING: "running",
+}
+_SILENT_SECONDS = 600  # after which another host is taken to be gone
+
+
+class Trial(msgspec.Struct, frozen=True):
+    number: int  # from 1, which has the system file's own settings
+    state: State
+    score: float | None
+    settings: dict[str, Any]
+    note: str
+    key: int  # its number in the database
+
+
+@dataclass(frozen=True)
+class Claim:
+    trial: optuna.Trial
+    settings: Settings
+
+
+class Study:
+    def __init__(
+        self, storage: BaseStorage, name: str, space: Space, own: Settings, *, lowest_wins: bool
+    ) -> None:
+        self.name, self.lowest_wins, self._own = name, lowest_wins, dict(own)
+        self._sampler, self._lock = Sampler(space, own), threading.Lock()
+        self._claims: dict[int, Claim] = {}
+        self._study = optuna.create_study(
+            storage=storage,
+            study_name=name,
+            sampler=self._sampler,
+            direction="minimize" if lowest_wins else "maximize",
+            load_if_exists=True,
+        )
+
+    def trials(self) -> list[Trial]:
+        counted = sorted(self._counted(), key=lambda trial: not trial.user_attrs.get("own"))
+        return [
+            Trial(
+                number=number,
+                state=_STATES[trial.state],
+                score=trial.value if trial.state is TrialState.COMPLETE else None,
+                settings=trial.user_attrs.get("settings", {}),
+                note=trial.user_attrs.get("note", ""),
+                key=trial.number,
+            )
+            for number, trial in enumerate(counted, start=1)
+        ]
+
+    def best(self) -> Trial | None:
+        scored = (trial for trial in self.trials() if trial.score is not None)
+        choose = min if self.lowest_wins else max
+        return choose(scored, key=lambda trial: trial.score or 0, default=None)
+
+    def claim(self, total: int) -> Claim | None:
+        """The next trial, unless the study has `total` or has tried its whole space."""
+        with self._lock:
+            while True:
+                self._give_up_on_the_dead()
+                counted = self._counted()
+                is_own = not any(trial.user_attrs.get("own") for trial in counted)
+                is_spent = len(self._sampler.tried(self._study)) >= self._sampler.size
+                if not is_own and (len(counted) >= total or is_spent):
+                    return None
+                claim = self._begin(is_own)
+                # Another host can have begun one at the same moment. The earlier stands.
+                before = [t for t in self._counted() if t.number < claim.trial.number]
+                if is_own and not any(trial.user_attrs.get("own") for trial in before):
+                    return claim
+                if not is_own and len(before) < total:
+                    return claim
+                self.release(claim)
+
+    def finish(self, claim: Claim, score: float | None, note: str) -> None:
+        state = TrialState.PRUNED if score is None else TrialState.COMPLETE
+        with suppress(UpdateFinishedTrialError):  # it was silent for so long that it was given up
+            claim.trial.set_user_attr("note", note)
+            self._study.tell(claim.trial, score, state, skip_if_finished=True)
+
+    def release(self, claim: Claim) -> None:
+        """Once finished with, or else it counts as interrupted."""
+        self._claims.pop(claim.trial.number, None)
+        self._study.tell(claim.trial, state=TrialState.FAIL, skip_if_finished=True)
+
+    def show_life(self) -> None:
+        for claim in list(self._claims.values()):
+            with suppress(UpdateFinishedTrialError):
+                claim.trial.set_user_attr("seen", time.time())
+
+    def repeats(self, winner: Trial) -> list[float | None]:
+        """The scores so far of its comparison with trial 1."""
+        return list(self._study.user_attrs.get(f"repeats of {winner.key}", []))
+
+    def keep_repeats(self, winner: Trial, scores: list[float | None]) -> None:
+        self._study.set_user_attr(f"repeats of {winner.key}", scores)
+
+    def _begin(self, is_own: bool) -> Claim:
+        sampler = self._sampler
+        names = sampler.own_params if is_own else sampler.distributions
+        sampler.fixed = sampler.own_params if is_own else None
+        trial = self._study.ask({name: sampler.distributions[name] for name in names})
+        settings = self._own if is_own else sampler.settings(trial.params)
+        about = {"own": is_own, "settings": settings, "process": this_process()}
+        for key, value in (about | {"seen": time.time()}).items():
+            trial.set_user_attr(key, value)
+        self._claims[trial.number] = claim = Claim(trial, settings)
+        return claim
+
+    def _counted(self) -> list[FrozenTrial]:
+        return self._study.get_trials(deepcopy=False, states=tuple(_STATES))
+
+    def _give_up_on_the_dead(self) -> None:
+        for trial in self._study.get_trials(deepcopy=False, states=(TrialState.RUNNING,)):
+            assert trial.datetime_start
+            seen = trial.user_attrs.get("seen", trial.datetime_start.timestamp())
+            process = trial.user_attrs.get("process")
+            if time.time() - seen > _SILENT_SECONDS or (process and has_died(tuple(process))):
+                self._study.tell(trial.number, state=TrialState.FAIL, skip_if_finished=True)
