@@ -10,6 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from mlperf_submit.campaign import imports, lateness, rate_search, searches
+from mlperf_submit.campaign.lateness import FEWEST_QUERIES
 from mlperf_submit.campaign.plan import Slot
 from mlperf_submit.campaign.rate_search import Ending, Step, Terms, Trial
 from mlperf_submit.campaign.runner import Invalid, Runner
@@ -63,7 +64,7 @@ class Searcher:
     def measure(self, step: Step, number: int) -> Trial:
         """Makes one trial. A short one is judged as if a full run had gone as it did."""
         ledger, whole = self.runner.ledger, self.slot.at(step.rate)
-        queries, is_full = ledger.run(whole).issues, step.seconds is None
+        queries, is_full = max(ledger.run(whole).issues, FEWEST_QUERIES), step.seconds is None
         if is_full and (earlier := ledger.finished(whole)):
             return self._judged(step, earlier.folder, ledger.seconds(whole) or 0, "valid")
         allowed = None if ledger.ready.system.is_rehearsal else lateness.allowed_late(queries)
@@ -140,11 +141,11 @@ class Searcher:
     def _lowest(self) -> float:
         """Only a data set smaller than MLCommons' can leave a run too few queries."""
         ledger = self.runner.ledger
-        if ledger.run(self.slot.at(math.ulp(1))).issues >= lateness.FEWEST_QUERIES:
+        if ledger.run(self.slot.at(math.ulp(1))).issues >= FEWEST_QUERIES:
             return 0
         least = ledger.ready.system.round.min_duration_ms / 1000
         # The arrivals are random, so a run can have a tenth fewer than its rate gives.
-        return 1.15 * lateness.FEWEST_QUERIES / max(least, self.slot.scenario.min_duration_seconds)
+        return 1.15 * FEWEST_QUERIES / max(least, self.slot.scenario.min_duration_seconds)
 
     @property
     def _name(self) -> str:

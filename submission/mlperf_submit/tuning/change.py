@@ -102,8 +102,7 @@ def _spliced(text: str, edit: _Edit) -> str:
         if key is None or value is None:
             return _added(text, node, written)
         if not (path and isinstance(value, yaml.MappingNode)):
-            start, end = key.start_mark.index, value.end_mark.index
-            return text[:start] + written + text[start + len(text[start:end].rstrip()) :]
+            return text[: key.start_mark.index] + written + text[_end(value) :]
         node = value
 
 
@@ -111,8 +110,12 @@ def _added(text: str, mapping: yaml.MappingNode, written: str) -> str:
     if mapping.flow_style:
         at = mapping.value[-1][1].end_mark.index if mapping.value else mapping.end_mark.index - 1
         return text[:at] + ", " * bool(mapping.value) + written + text[at:]
-    last: Any = mapping
-    while isinstance(last, yaml.MappingNode) and not last.flow_style:
-        last = last.value[-1][1]
-    at = f"{text}\n".index("\n", last.end_mark.index - 1)
+    at = f"{text}\n".index("\n", _end(mapping) - 1)
     return f"{text[:at]}\n{' ' * mapping.value[0][0].start_mark.column}{written}{text[at:]}"
+
+
+def _end(node: Any) -> int:
+    """By its marks, a block goes on to the next key, with the comments in between."""
+    while isinstance(node, yaml.CollectionNode) and not node.flow_style:
+        node = node.value[-1][1] if isinstance(node, yaml.MappingNode) else node.value[-1]
+    return int(node.end_mark.index)
