@@ -30,7 +30,10 @@ def test_a_pod_that_sees_every_gpu_counts_those_it_holds():
 
 
 def test_labels_of_slices_are_not_taken_for_gpus():
-    for more in ({"nvidia.com/gpu.replicas": "4"}, {"nvidia.com/gpu.product": "NVIDIA-H100-MIG-1g"}):
+    for more in (
+        {"nvidia.com/gpu.replicas": "4"},
+        {"nvidia.com/gpu.product": "NVIDIA-H100-MIG-1g"},
+    ):
         assert "accelerators_per_node" not in values(pod("a", "one", 4, H100 | more))
 
 

@@ -37,7 +37,10 @@ def test_a_dry_run_needs_no_cluster_and_names_secrets_only(project, settings):
     deployment, service = yaml.safe_load_all(done.stdout)
     template = deployment["spec"]["template"]
     (server,) = template["spec"]["containers"]
-    assert (deployment["spec"]["replicas"], server["resources"]["limits"]) == (3, {"amd.com/gpu": "4"})
+    assert (deployment["spec"]["replicas"], server["resources"]["limits"]) == (
+        3,
+        {"amd.com/gpu": "4"},
+    )
     assert service["spec"]["selector"] == template["metadata"]["labels"]
     assert "--no-enable-prefix-caching" in server["args"]
     variables = {variable.pop("name"): variable for variable in server["env"]}

@@ -140,7 +140,6 @@ class Runner:
         with telemetry.recording(folder, service, ready.hardware.choice.devices):
             log = launch.execute(run, folder, service, engine, requests, settings, watch.observe)
 
-
         if service.child and service.child.ending(wait=0.01):  # a pod's restart can hide till now
             raise Breakdown(f"{run.name} failed. {service.diagnosis()}", launch.RUN_AGAIN)
 

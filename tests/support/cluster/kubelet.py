@@ -11,7 +11,6 @@ import struct
 import subprocess
 import sys
 import threading
-import time
 from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import count
