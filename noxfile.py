@@ -68,6 +68,15 @@ def tests(session: nox.Session) -> None:
 
 
 @nox.session(python=PYTHON, default=False)
+def references(session: nox.Session) -> None:
+    """Write the generated pages of the manual: the commands and the rules."""
+    install(session, "dev")
+    session.run("python", "-m", "tests.manual")
+    with Path("docs/rules.md").open("w", encoding="utf-8") as page:
+        session.run("mlperf-submit", "explain", "--format=markdown", stdout=page, stderr=None)
+
+
+@nox.session(python=PYTHON, default=False)
 def full_length(session: nox.Session) -> None:
     """Have MLCommons' checker judge full-length campaigns: -- INFERENCE_CHECKOUT [BENCHMARK...]"""
     _with_a_checkout(session, "tests.full_length")

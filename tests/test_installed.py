@@ -32,7 +32,7 @@ def repository(folder):
     run("git", "init", "--quiet", "repo", cwd=folder)
     run(*git, "add", "--all", cwd=ROOT)
     run(*git, "-c", "user.name=test", "-c", "user.email=", "commit", "-qm", "All", cwd=ROOT)
-    return f"git+{(folder / 'repo').as_uri()}"
+    return f"git+file://localhost{folder / 'repo'}"
 
 
 @pytest.mark.slow

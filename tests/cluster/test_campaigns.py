@@ -168,6 +168,19 @@ def test_the_job_outlives_the_command_and_its_tarball_is_brought_back(site, crds
     wait_for(lambda: not site.names("pods"))
 
 
+def test_a_study_runs_in_the_job_and_no_password_goes_there(site):
+    project = site.project
+    project.only("Offline")
+    site.claim("store", project.root / "volume")
+    site.settings["job"] = {"image": f"harness{DIGEST}", "claim": "store"}
+    project.benchmark["tune"] = {"vllm": {"max-num-seqs": [7]}}
+    refused = project.run("tune", project.save(), "--storage=postgresql://me:hush@db/studies")
+    assert (refused.returncode, "hush" in refused.stderr, site.names("pods")) == (2, False, [])
+    (trial,) = project.report("tune", "--trials=1")["trials"]
+    assert trial["score"] > 0
+    assert (project.root / "volume/work/box/store/studies/studies.db").exists()
+
+
 def test_the_jobs_failure_is_the_commands(site):
     site.claim("store", site.project.root / "volume")
     site.settings["job"] = {"image": f"harness{DIGEST}", "claim": "store"}

@@ -14,7 +14,7 @@ from tests.manual.shown import FENCED, PAGES, everything_shown, in_block, is_pla
 
 
 def test_the_reference_of_the_commands_is_current():
-    assert PAGE.read_text() == as_markdown(), "Run: python -m tests.manual"
+    assert PAGE.read_text() == as_markdown(), "Run: ./nox -s references"
 
 
 @pytest.mark.parametrize("name", commands())

@@ -82,7 +82,8 @@ def _how_to_get_the_extra() -> str:
     notes = (found.read_text("direct_url.json") for found in distributions(name="mlperf-submit"))
     origin = json.loads(next(notes, None) or "{}")
     if repository := origin.get("vcs_info"):
-        source = f"{repository['vcs']}+{origin['url']}@{repository['commit_id']}"
+        url = origin["url"].replace("file:///", "file://localhost/")  # pip 23 wants a host
+        source = f"{repository['vcs']}+{url}@{repository['commit_id']}"
     elif "archive_info" in origin:
         source = origin["url"]
     else:

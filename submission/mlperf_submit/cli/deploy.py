@@ -7,7 +7,7 @@ import click
 from mlperf_submit.cli import options
 
 
-@click.command()
+@click.command(short_help="Put vLLM on a Kubernetes cluster, or print the manifests.")
 @click.argument("name", metavar="SYSTEM")
 @click.option("--benchmark", help="Whose model to serve.  [default: the first]")
 @click.option("--scenario", help="Whose settings to use.  [default: the first]")

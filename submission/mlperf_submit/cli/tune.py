@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import click
 import msgspec
 
-from mlperf_submit.cli import options
-from mlperf_submit.errors import RunFailed
+from mlperf_submit.cli import in_cluster, options
+from mlperf_submit.errors import BadInput, RunFailed
 
 if TYPE_CHECKING:
     from mlperf_submit.tuning.result import Change, Result
@@ -16,6 +16,11 @@ if TYPE_CHECKING:
 _MARKS = {
     "rehearsal": "This is a rehearsal: its few samples say little about a full run.",
     "simulated-rehearsal": "This is a simulation: no model ran, and no figure is this system's.",
+}
+_NOT_IN_A_JOB = {
+    "apply": "Remove it, and make the change that is shown.",
+    "gpus": "Remove it. The cluster chooses the GPUs.",
+    "storage": "Put the URL in a Secret, named under cluster.secrets.MLPERF_SUBMIT_STORAGE.",
 }
 
 
@@ -26,7 +31,7 @@ def _indices(context: click.Context, option: click.Parameter, text: str | None) 
     return list(map(int, words))
 
 
-@click.command()
+@click.command(short_help="Search for the settings that score best.")
 @options.system
 @click.option("--benchmark", help="The one to tune.  [default: the first]")
 @click.option("--scenario", help="The one to tune.  [default: the first]")
@@ -81,6 +86,10 @@ def tune(
     from mlperf_submit.tuning import tune as tuning
 
     system, workdir = options.load(name, workdir, rehearse=rehearse, simulate=simulate)
+    for option, fix in _NOT_IN_A_JOB.items():
+        if system.runs_in_a_job and given[option]:
+            raise BadInput(f"--{option} cannot be passed on to the Job in the cluster.", fix)
+    in_cluster.hand_over(system, workdir)
     result = tuning.tune(system, workdir, tuning.Options(**given), Progress())
     as_json = json.dumps(msgspec.to_builtins(result), indent=2)
     click.echo(as_json if output_format == "json" else _as_text(result))
