@@ -86,8 +86,21 @@ def test_the_search_and_the_study(tmp_path):
         "invalid": [(12, -3)],
         "cut off": [(16, -100)],
     }
-    assert "Trial 3 is the best, with 1,250 tokens/s: +25.0% on trial 1" in study.caption
+    assert "Trial 3 is the best, with 1,250 tokens/s." in study.caption
     assert result.tables[1].rows[1] == ("2", "failed", "", "256", "out of memory")
+
+
+@pytest.mark.parametrize(
+    ("comparison", "said"),
+    [
+        (None, "its lead may be noise."),
+        ({"is_real": False, "gain": 0.04}, "no gain beyond the noise."),
+        ({"is_real": True, "gain": 0.04}, "it gained 4.0%."),
+    ],
+)
+def test_a_gain_is_only_what_measuring_again_showed(tmp_path, comparison, said):
+    write_trials(tmp_path, comparison=comparison)
+    assert with_trials(server(), tmp_path, "full", {}).plots[1].caption.endswith(said)
 
 
 def test_a_rehearsals_trials_never_pass_for_a_full_campaigns(tmp_path):

@@ -26,7 +26,7 @@ def write_rows(path, header, rows):
     path.write_text("".join(f"{','.join(map(str, row))}\n" for row in (header.split(), *rows)))
 
 
-def write_trials(store, mode="full", text="out of memory"):
+def write_trials(store, mode="full", text="out of memory", comparison=None):
     """A rate search and a study of llama3.1-8b Server, with made-up figures."""
     rates = [(8, "valid", 0.4), (16, "cut off", -7.0), (12, "invalid", -0.03), (11, "valid", 0.05)]
     search = [
@@ -51,7 +51,7 @@ def write_trials(store, mode="full", text="out of memory"):
     ]
     for kind, content in (
         ("searches", {"rate": 11, "trials": search}),
-        ("studies", {"unit": "tokens/s", "best": 3, "trials": study}),
+        ("studies", {"unit": "tokens/s", "best": 3, "trials": study, "comparison": comparison}),
     ):
         (path := store / kind / "llama3.1-8b/Server.json").parent.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps({"format": 1, "mode": mode, **content}))

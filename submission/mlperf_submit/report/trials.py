@@ -11,9 +11,8 @@ from mlperf_submit.files import read_record
 from mlperf_submit.report.model import Result, Table
 from mlperf_submit.report.plot import Plot, Rule, Series, Tone, axis, heights
 
-_FLOOR = (
-    -100
-)  # percent. Past capacity a latency is many times its limit, and would flatten the rest.
+# In percent. Past capacity a latency is many times its limit, and would flatten the rest.
+_FLOOR = -100
 _OUTCOMES: dict[str, tuple[Literal["dots", "crosses"], Tone]] = {
     "valid": ("dots", "good"),
     "invalid": ("crosses", "bad"),
@@ -57,12 +56,18 @@ class _Trial(msgspec.Struct):
     note: str = ""
 
 
+class _Comparison(msgspec.Struct):
+    is_real: bool
+    gain: float | None = None
+
+
 class _Study(msgspec.Struct):
     format: Literal[1]
     mode: str
     unit: str
     trials: list[_Trial]
     best: int | None = None
+    comparison: _Comparison | None = None
 
 
 def tried(store: Path) -> list[tuple[str, str]]:
@@ -137,9 +142,9 @@ def _study(study: _Study) -> tuple[Plot, Table]:
         (first, baseline), best = next(iter(scored.items())), scored[study.best]
         series.append(Series([(study.best, best)], "dots", "good", "best"))
         rules = [Rule(baseline, "", "quiet")]
-        caption = f"Trial {study.best} is the best, with {best:,.6g} {study.unit}"
-        is_other = baseline and first != study.best
-        caption += f": {best / baseline - 1:+.1%} on trial {first} (dashed)." if is_other else "."
+        caption = f"Trial {study.best} is the best, with {best:,.6g} {study.unit}."
+        if first != study.best:
+            caption += f" The dashed line is trial {first}. {_measured_again(study.comparison)}"
     plot = Plot(
         "Tuning",
         axis("trial", [0, *(trial.number for trial in study.trials)], least_step=1),
@@ -149,6 +154,16 @@ def _study(study: _Study) -> tuple[Plot, Table]:
         caption,
     )
     return plot, _study_table(study)
+
+
+def _measured_again(comparison: _Comparison | None) -> str:
+    """The best of many scores was probably lucky, so it shows no gain by itself."""
+    if not comparison:
+        return "It has not been measured again, so its lead may be noise."
+    if not comparison.is_real:
+        return "Measured again beside trial 1, it showed no gain beyond the noise."
+    gain = "was better" if comparison.gain is None else f"gained {comparison.gain:.1%}"
+    return f"Measured again beside trial 1, it {gain}."
 
 
 def _study_table(study: _Study) -> Table:
