@@ -9,11 +9,11 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import costs, jobs
+from mlperf_check.logs.detail import read_detail
 from mlperf_submit.checkpoint import open_checkpoint
 from mlperf_submit.config import find_system_file, load_system
 from mlperf_submit.engines import local
 from mlperf_submit.engines.server import PRIVATE, ProcessLauncher
-from mlperf_submit.harness.launch import read_detail
 from mlperf_submit.progress import Progress
 from mlperf_submit.runs import Devices, Service
 

@@ -13,8 +13,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from benchmarks.virtual_engines import KINDS, Machine
-from mlperf_submit.campaign import lateness, rate_search
-from mlperf_submit.campaign.rate_search import Step, Terms, Trial
+from mlperf_submit.campaign.planning import lateness, rate_search
+from mlperf_submit.campaign.planning.rate_search import Step, Terms, Trial
 
 _MIN_SECONDS = 600
 _START_SECONDS = 5  # of each run: LoadGen's start, and the engine's return to idle

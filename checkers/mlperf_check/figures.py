@@ -12,6 +12,11 @@ from mlperf_check.subjects import Run
 
 MULTISTREAM_SAMPLES = 8
 NS_PER_MS = 1e6
+P99_KEYS = {  # the detail log's 99th percentile of each latency, in nanoseconds
+    "TTFT": "result_first_token_99.00_percentile_latency_ns",
+    "TPOT": "result_time_per_output_token_99.00_percentile_ns",
+    "Latency": "result_99.00_percentile_latency_ns",
+}
 
 _SHORT_STREAM_NS = {"SingleStream": 200_000, "MultiStream": 1_600_000}
 
@@ -49,8 +54,8 @@ def token_latencies(log: DetailLog, benchmark: Benchmark, scenario: Scenario) ->
     if not limits or not log.get("requested_use_token_latencies"):
         return []
     measured = (
-        ("TTFT p99", "result_first_token_99.00_percentile_latency_ns", limits.ttft_ms),
-        ("TPOT p99", "result_time_per_output_token_99.00_percentile_ns", limits.tpot_ms),
+        ("TTFT p99", P99_KEYS["TTFT"], limits.ttft_ms),
+        ("TPOT p99", P99_KEYS["TPOT"], limits.tpot_ms),
     )
     return [
         Figure(name, log.number(key) / NS_PER_MS, "ms", below=limit, line=log.line(key))
@@ -63,7 +68,7 @@ def latencies(log: DetailLog, benchmark: Benchmark, scenario: Scenario) -> list[
     limit = benchmark.policy.latency_ms.get(scenario) or benchmark.latency_ms.get(scenario)
     if benchmark.counts_tokens or not limit:
         return token_latencies(log, benchmark, scenario)
-    value = log.number("result_99.00_percentile_latency_ns") / NS_PER_MS
+    value = log.number(P99_KEYS["Latency"]) / NS_PER_MS
     return [Figure("Latency p99", value, "ms", at_most=limit)]
 
 
@@ -128,9 +133,7 @@ def why_invalid(log: DetailLog, benchmark: Benchmark, scenario: Scenario) -> tup
 
 
 def _latency(log: DetailLog) -> list[Figure]:
-    bound, found = map(
-        log.get, ("effective_target_latency_ns", "result_99.00_percentile_latency_ns")
-    )
+    bound, found = map(log.get, ("effective_target_latency_ns", P99_KEYS["Latency"]))
     if log.get("requested_use_token_latencies") or not (
         is_number(bound) and is_number(found) and bound
     ):

@@ -10,6 +10,7 @@ DIVISIONS = ("closed", "network", "open")
 
 DETAIL_LOG = "mlperf_log_detail.txt"
 SUMMARY_LOG = "mlperf_log_summary.txt"
+RUN_LOGS = (DETAIL_LOG, SUMMARY_LOG)
 ACCURACY_LOG = "mlperf_log_accuracy.json"
 ACCURACY_TXT = "accuracy.txt"
 POWER_SAMPLES = "spl.txt"

@@ -13,7 +13,7 @@ from mlperf_check.logs.detail import DetailLog
 from mlperf_check.logs.fields import read_yaml
 from mlperf_check.logs.power import PtdLog, Session, mean_watts, parse_session, seconds
 from mlperf_check.once import once
-from mlperf_check.subjects import Result, read_detail
+from mlperf_check.subjects import Result, detail_in
 
 SESSION_FILES = ("client.json", "client.log", "ptd_logs.txt", "server.json", "server.log")
 RUN_FILES = (layout.DETAIL_LOG, layout.SUMMARY_LOG, layout.POWER_SAMPLES)
@@ -51,7 +51,7 @@ class PowerRun:
     @once
     def ranging(self) -> Phase:
         folder = self.result.dir.ranging
-        return self._phase(folder, read_detail(self.result.files, folder))
+        return self._phase(folder, detail_in(self.result.files, folder))
 
     @once
     def ptd_log(self) -> PtdLog:

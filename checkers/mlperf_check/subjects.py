@@ -159,7 +159,7 @@ class Result(Place):
 
     @once
     def accuracy(self) -> DetailLog:
-        return read_detail(self.files, self.dir.accuracy)
+        return detail_in(self.files, self.dir.accuracy)
 
     @once
     def scores(self) -> Scores:
@@ -187,7 +187,7 @@ class Run:
 
     @once
     def log(self) -> DetailLog:
-        log = read_detail(self.result.files, self.folder)
+        log = detail_in(self.result.files, self.folder)
         if "result_validity" not in log:
             message = "The log has no results: the run did not finish, or it is an accuracy run."
             raise BadInput(message, "Make the performance run again.", log.path)
@@ -217,7 +217,7 @@ class WrongScenario(BadInput):
     pass
 
 
-def read_detail(files: Files, folder: str) -> DetailLog:
+def detail_in(files: Files, folder: str) -> DetailLog:
     path = f"{folder}/{layout.DETAIL_LOG}"
     return parse_detail(files.utf8(path), path)
 

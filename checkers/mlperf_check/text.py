@@ -44,6 +44,10 @@ def as_utf8(content: bytes, path: Path | str) -> tuple[bytes, str | None]:
     return _decode(content, encoding, path).encode() if encoding else content, encoding
 
 
+def is_unfinished(document: str) -> bool:
+    return bool(re.search(r"\b(TODO|TBD|FIXME)\b", document))
+
+
 def with_plain_newlines(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 

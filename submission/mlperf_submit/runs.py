@@ -16,7 +16,9 @@ PERFORMANCE = "performance"
 ACCURACY = "accuracy"
 PROBE = "probe"  # a short run that finds the rate for Offline
 SCORED_KINDS = (ACCURACY, "TEST01", "TEST07")  # whose answers may need scoring
+MODE = "mode"  # among a run's causes
 AUDIT_CONFIG = "audit.config"
+METRICS, GPUS, CLIENT = "metrics.csv", "gpus.csv", "client.csv"  # recorded beside a run
 ENDPOINTS_FILES = "endpoints"  # in the folder of a run that mlcommons/endpoints made
 
 Vendor = Literal["nvidia", "amd"]

@@ -6,9 +6,9 @@ import shutil
 import pytest
 
 from mlperf_check import check
-from mlperf_submit.campaign.searcher import Searcher
+from mlperf_check.logs.detail import read_detail
+from mlperf_submit.campaign.running.searcher import Searcher
 from mlperf_submit.errors import BadInput, RunFailed
-from mlperf_submit.harness.launch import read_detail
 from tests.support.small import served, shrink
 
 # 24 seats, for 120 ms each, give 200 samples a second. A run of 6 s may end 2 s behind: 266.

@@ -17,7 +17,7 @@ from PIL import Image
 from mlperf_check.logs.responses import read_responses
 from mlperf_check.rounds import load_round, round_names
 from mlperf_submit import responses
-from mlperf_submit.campaign.feeds import load_feed
+from mlperf_submit.campaign.preparing.feeds import load_feed
 from mlperf_submit.checkpoint import open_checkpoint
 from mlperf_submit.config import Model
 from mlperf_submit.errors import BadInput

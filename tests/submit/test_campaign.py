@@ -12,8 +12,8 @@ import pytest
 
 from mlperf_check.logs.responses import read_responses
 from mlperf_check.tarball import unpack
-from mlperf_submit.campaign import rehearsal
-from mlperf_submit.campaign.store import open_store
+from mlperf_submit.campaign.preparing import rehearsal
+from mlperf_submit.campaign.records.store import open_store
 from mlperf_submit.resources import bundled
 from tests.support.project import Project
 

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from mlperf_check import check
-from mlperf_submit.campaign import ledger
+from mlperf_submit.campaign.running import ledger
 from mlperf_submit.engines.stand_in import VERSION
 from mlperf_submit.errors import BadInput, NotReady, RunFailed
 from mlperf_submit.scoring import sentences

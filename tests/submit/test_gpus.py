@@ -2,7 +2,7 @@
 
 import pytest
 
-from mlperf_submit.campaign.survey import survey
+from mlperf_submit.campaign.preparing.survey import survey
 from mlperf_submit.errors import BadInput, NotReady
 from mlperf_submit.probe import sysfs
 from mlperf_submit.probe.description import describe

@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mlperf_submit.campaign import telemetry
-from mlperf_submit.campaign.survey import survey
+from mlperf_submit.campaign.preparing.survey import survey
+from mlperf_submit.campaign.running import telemetry
 from mlperf_submit.engines import placement
 from mlperf_submit.errors import NotReady
 from mlperf_submit.harness import launch, order

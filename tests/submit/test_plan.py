@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from mlperf_check.logs.conf import parse_conf
 from mlperf_check.logs.detail import parse_detail
 from mlperf_check.rounds import load_round
-from mlperf_submit.campaign.plan import plan_run, slots_of
-from mlperf_submit.campaign.schedule import Piece, cheapest_first
+from mlperf_submit.campaign.planning.plan import plan_run, slots_of
+from mlperf_submit.campaign.planning.schedule import Piece, cheapest_first
 from mlperf_submit.config import Mode, ScenarioConfig, find_system_file, load_system
 from mlperf_submit.errors import NotReady, RunFailed
 from mlperf_submit.harness import launch

@@ -11,9 +11,10 @@ from hypothesis import strategies as st
 
 from benchmarks import rate_search as benchmark
 from benchmarks.virtual_engines import KINDS, Machine
-from mlperf_submit.campaign import lateness
-from mlperf_submit.campaign.rate_search import Step, Terms, Trial, best, next_step
-from mlperf_submit.harness.launch import read_detail
+from mlperf_check.figures import P99_KEYS
+from mlperf_check.logs.detail import read_detail
+from mlperf_submit.campaign.planning import lateness
+from mlperf_submit.campaign.planning.rate_search import Step, Terms, Trial, best, next_step
 
 # Answers all at once but the first `late`, whose first token or whose end comes after the limit.
 LOADGEN = """
@@ -54,7 +55,7 @@ def test_real_loadgen_allows_just_as_many_late_queries(tmp_path, what, queries):
         log = read_detail(tmp_path)
         assert log["result_query_count"] == queries
         assert log["result_validity"] == ("VALID" if late <= allowed else "INVALID")
-        assert log.number(lateness.LOGGED[what]) < 1e9
+        assert log.number(P99_KEYS[what]) < 1e9
 
 
 def test_a_margin_turns_negative_with_the_first_late_query_too_many():

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from prometheus_client.samples import Sample
 
 from mlperf_check.document import Document
-from mlperf_submit.campaign.checklist import Checklist
-from mlperf_submit.campaign.drafters import with_drafters
+from mlperf_submit.campaign.preparing.checklist import Checklist
+from mlperf_submit.campaign.preparing.drafters import with_drafters
 from mlperf_submit.campaign.session import preview
 from mlperf_submit.config import Model, speculation
 from mlperf_submit.config.vllm_flags import read_flags

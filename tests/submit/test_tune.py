@@ -7,9 +7,9 @@ import sys
 
 import pytest
 
+from mlperf_check.logs.detail import read_detail
 from mlperf_submit.config import load_system
 from mlperf_submit.engines.stand_in.pace import PACED_VARIABLE
-from mlperf_submit.harness.launch import read_detail
 from tests.support.servers import wait_for
 from tests.support.small import shrink
 

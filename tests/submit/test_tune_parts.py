@@ -9,7 +9,7 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mlperf_submit.campaign.plan import slots_of
+from mlperf_submit.campaign.planning.plan import slots_of
 from mlperf_submit.config import load_system
 from mlperf_submit.errors import BadInput, NotReady
 from mlperf_submit.tuning import change

@@ -2,13 +2,16 @@
 
 import json
 from dataclasses import dataclass
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any
 
 import msgspec
 
+from mlperf_check import layout
 from mlperf_check.errors import BadInput
+from mlperf_check.files import MAX_LOG_MIB
 from mlperf_check.logs import is_number
+from mlperf_check.text import read_utf8
 
 _MARKERS = (b":::MLLOG", b":::ENDPTS")
 _FIX = "Use the file as LoadGen wrote it, from a run that finished."
@@ -66,6 +69,12 @@ class DetailLog:
             return msgspec.json.decode(record.value)
         except _DAMAGE:
             raise BadInput("This record's value is damaged.", _FIX, self.path, index + 1) from None
+
+
+def read_detail(folder: Path) -> DetailLog:
+    """Of a run that is in no tree."""
+    path = folder / layout.DETAIL_LOG
+    return parse_detail(read_utf8(path, MAX_LOG_MIB), path)
 
 
 def parse_detail(content: bytes, path: PurePath | str) -> DetailLog:

@@ -42,7 +42,7 @@ def _margins_table(report: Report) -> str:
             )
             for result in results
         ]
-        tables.append(f"{printable(system)}\n{_columns(rows)}")
+        tables.append(f"{printable(system)}\n{columns(rows)}")
     return "\n".join(["Results, with the margin to each limit:", *tables])
 
 
@@ -54,7 +54,7 @@ def figures_table(report: Report) -> str:
         for figure in filter(None, (result.score, *result.figures)):
             margin = _margin(figure) + ("" if figure.met else " MISSED")
             rows.append(("", figure.name, figure.show(figure.value), figure.limit, margin))
-    return _columns(rows)
+    return columns(rows)
 
 
 def findings_list(findings: Iterable[Finding], *, every: bool = True) -> str:
@@ -79,7 +79,7 @@ def findings_list(findings: Iterable[Finding], *, every: bool = True) -> str:
     return "\n\n".join(blocks)
 
 
-def _columns(rows: Sequence[Sequence[str]]) -> str:
+def columns(rows: Sequence[Sequence[str]]) -> str:
     cells = [list(map(printable, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)

@@ -8,7 +8,7 @@ from mlperf_check import figures, layout, test06
 from mlperf_check.findings import Figure
 from mlperf_check.logs.responses import TRUNCATED_BYTES, parse_responses
 from mlperf_check.rounds.types import plain_score
-from mlperf_check.rules.hygiene import RUN_LOGS, unexpected
+from mlperf_check.rules.hygiene import unexpected
 from mlperf_check.rules.performance import usable_log
 from mlperf_check.rules.registry import Problem, loadgen_rule
 from mlperf_check.subjects import Result
@@ -183,5 +183,5 @@ def speed_logs(result: Result) -> Iterator[Problem]:
     """TEST01 and TEST04 hold their run's summary and detail log, and nothing else."""
     for test, run in result.audit_runs.items():
         if test in SPEED_TESTS:
-            yield from unexpected(result.files, run.folder, (*RUN_LOGS, layout.ACCURACY_LOG))
+            yield from unexpected(result.files, run.folder, (*layout.RUN_LOGS, layout.ACCURACY_LOG))
             result.files.require(f"{run.folder}/{layout.SUMMARY_LOG}")

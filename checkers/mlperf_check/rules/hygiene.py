@@ -9,8 +9,6 @@ from mlperf_check.rules.registry import Problem, loadgen_rule, root_rule, submit
 from mlperf_check.rules.structure import misnamed_divisions
 from mlperf_check.subjects import Result, Root, Submitter
 
-RUN_LOGS = (layout.DETAIL_LOG, layout.SUMMARY_LOG)
-
 _LAYOUT = "Submission Rules 5.6.3"
 _MAX_FILE_BYTES = 50 * 2**20
 _TOLERATED = (layout.TRACE_LOG, "results.json", ".gitkeep")
@@ -95,7 +93,7 @@ def only_the_logs(result: Result) -> Iterator[Problem]:
     """The folders of the performance and accuracy runs hold their logs and nothing else."""
     if result.name.startswith("e2e-rag"):  # which has logs of its own
         return
-    logs = (*RUN_LOGS, layout.ACCURACY_LOG)
+    logs = (*layout.RUN_LOGS, layout.ACCURACY_LOG)
     yield from unexpected(result.files, result.dir.accuracy, (*logs, layout.ACCURACY_TXT))
     if not result.files.folder(result.dir.power):  # the power rules are stricter
         yield from unexpected(result.files, result.dir.performance, logs)

@@ -9,6 +9,7 @@ from mlperf_check.files import Files
 from mlperf_check.rounds import speculation
 from mlperf_check.rules.registry import Problem, result_rule, submitter_rule
 from mlperf_check.subjects import Result, Submitter
+from mlperf_check.text import is_unfinished
 
 _MAX_SCRIPT_BYTES = 2**20
 _SCRIPTS = (".sh", ".bash", ".sbatch", ".yaml", ".yml", ".toml", ".md")
@@ -101,7 +102,7 @@ def calibration_documented(submitter: Submitter) -> Iterator[Problem]:
     if not shared and not all(documents(trace.dir.config) for trace in needing):
         yield Problem("There is no calibration document.", folder.path)
     for path in shared:
-        unfinished = any(re.search(r"\b(TODO|TBD|FIXME)\b", t) for _, t in _texts(files, [path]))
+        unfinished = any(is_unfinished(text) for _, text in _texts(files, [path]))
         if unfinished or not files.size(path):
             yield Problem("This document is empty or still a template.", path, fix="Finish it.")
 

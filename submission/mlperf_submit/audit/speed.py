@@ -1,7 +1,7 @@
 """TEST04, and the half of TEST01 that compares its speed with the scored run's."""
 
-from mlperf_check import figures, layout
-from mlperf_check.logs.detail import DetailLog, parse_detail
+from mlperf_check import figures
+from mlperf_check.logs.detail import read_detail
 from mlperf_check.rounds.types import as_logged, plain_score
 from mlperf_submit.audit.verdict import Case, Verdict, report
 from mlperf_submit.runs import PERFORMANCE
@@ -10,7 +10,7 @@ _SAME = ("effective_scenario", "effective_target_latency_ns")
 
 
 def verify(case: Case) -> Verdict:
-    scored, audited = (_log(case, kind) for kind in (PERFORMANCE, case.test))
+    scored, audited = (read_detail(case.folders[kind]) for kind in (PERFORMANCE, case.test))
     misses = [
         f"the {name} run is INVALID"
         for name, log in (("scored", scored), (case.test, audited))
@@ -28,8 +28,3 @@ def verify(case: Case) -> Verdict:
             misses.append(f"{key} is {ours:g}, over {gap:.0%} from the scored run's {theirs:g}")
     text = report(lines, passed=not (failures or misses), joint=" = ")
     return Verdict({"verify_performance.txt": text}, tuple(failures), tuple(misses))
-
-
-def _log(case: Case, kind: str) -> DetailLog:
-    path = case.folders[kind] / layout.DETAIL_LOG
-    return parse_detail(path.read_bytes(), path)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from mlperf_submit.campaign.pins import pinned
+from mlperf_submit.campaign.preparing.pins import pinned
 from mlperf_submit.config import System
 from mlperf_submit.engines.container import images
 from mlperf_submit.engines.container.runtime import connect

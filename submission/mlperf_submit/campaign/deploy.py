@@ -7,8 +7,8 @@ from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
 from mlperf_check.document import parse_document
-from mlperf_submit.campaign.checklist import Checklist
-from mlperf_submit.campaign.preflight import Preflight
+from mlperf_submit.campaign.preparing.checklist import refuse_any
+from mlperf_submit.campaign.preparing.preflight import Preflight
 from mlperf_submit.config import System, read_text
 from mlperf_submit.config.cluster_section import prefix_refusal
 from mlperf_submit.config.load import SCHEMA
@@ -36,9 +36,7 @@ def chosen_order(system: System, benchmark: str | None, scenario: str | None) ->
     """By default the first scenario of the first benchmark."""
     require_cluster(system)
     tolerated = None if system.is_closed else str(prefix_refusal(system.document))
-    checklist = Checklist()
-    checklist.add("", (error for error in system.broken_rules if str(error) != tolerated))
-    checklist.require_none()
+    refuse_any("engine settings", (e for e in system.broken_rules if str(e) != tolerated))
     orders = orders_of(system)
     for (its_benchmark, its_scenario), order in orders.items():
         is_the_scenario = (scenario or its_scenario).lower() == its_scenario.lower()
@@ -91,9 +89,7 @@ def in_the_job(system: System, command: str, options: Sequence[str]) -> list[str
 
 
 def job_objects(system: System, command: str, options: Sequence[str]) -> list[Manifest]:
-    checklist = Checklist()
-    checklist.add("", system.broken_rules)
-    checklist.require_none()
+    refuse_any("engine settings", system.broken_rules)
     return job.objects(
         system, first_stack(system), _files(system), in_the_job(system, command, options)
     )

@@ -13,9 +13,9 @@ from msgspec.structs import replace
 
 from mlperf_check import Report
 from mlperf_check.rounds import Round
-from mlperf_submit.campaign import imports
-from mlperf_submit.campaign.board import Row
-from mlperf_submit.campaign.ledger import Ledger
+from mlperf_submit.campaign.records import imports
+from mlperf_submit.campaign.records.board import Process, Row
+from mlperf_submit.campaign.running.ledger import Ledger
 from mlperf_submit.campaign.session import Session
 from mlperf_submit.config import Mode
 from mlperf_submit.errors import BadInput, Error
@@ -43,7 +43,7 @@ class Dossier(msgspec.Struct, frozen=True):
     command: str  # that goes on from here
     runs: list[Row]
     superseded: list[str]  # the folders of attempts that no longer count
-    process: tuple[str, int, float] | None  # as on the board, until the campaign has ended
+    process: Process | None  # as on the board, until the campaign has ended
     problems: tuple[Step, ...] = ()
     packed: Packed | None = None
 

@@ -10,23 +10,22 @@ from pathlib import Path
 from mlperf_check import figures, layout, manifest, schemas
 from mlperf_check.document import read_document
 from mlperf_check.figures import NS_PER_MS
+from mlperf_check.files import MAX_TEXT_MIB
 from mlperf_check.logs.conf import format_conf
-from mlperf_check.logs.detail import DetailLog, parse_detail
+from mlperf_check.logs.detail import DetailLog, read_detail
 from mlperf_check.rounds.types import SCENARIOS, as_logged
 from mlperf_submit.audit import test_of
-from mlperf_submit.campaign import imports
-from mlperf_submit.campaign.checklist import Checklist
-from mlperf_submit.campaign.plan import Slot, slots_of
-from mlperf_submit.campaign.store import Record, Store
-from mlperf_submit.config import BenchmarkConfig, ScenarioConfig, System, read_text, read_utf8
+from mlperf_submit.campaign.planning.plan import Slot, slots_of
+from mlperf_submit.campaign.preparing.checklist import Checklist
+from mlperf_submit.campaign.records import imports
+from mlperf_submit.campaign.records.store import Record, Store
+from mlperf_submit.config import BenchmarkConfig, ScenarioConfig, System, read_text
 from mlperf_submit.errors import BadInput
 from mlperf_submit.packaging.truncate import is_truncated
 from mlperf_submit.runs import ACCURACY, AUDIT_CONFIG, ENDPOINTS_FILES, PERFORMANCE
 
 _SUMMARY, _SCORES = "result_summary.json", "accuracy_results.json"
 _MARKERS = (layout.DETAIL_LOG, _SUMMARY, _SCORES, "verify_accuracy.txt")
-_LOGS = (layout.DETAIL_LOG, layout.SUMMARY_LOG)
-_MAX_LOG_MIB, _MAX_TEXT_MIB = 512, 16
 _AGAIN = "Make that run again."
 
 
@@ -88,7 +87,8 @@ def _recognise(system: System, marker: Path, hints: Hints) -> Found:
 
 
 def _loadgen(system: System, marker: Path, hints: Hints) -> Found:
-    log, folder = parse_detail(read_utf8(marker, _MAX_LOG_MIB), marker), marker.parent
+    folder = marker.parent
+    log = read_detail(folder)
     benchmark = _benchmark(system, marker, hints, log.get("qsl_reported_total_count"))
     possible = [name for name in SCENARIOS if as_logged(name) == log["effective_scenario"]]
     limits, ttft = benchmark.rules.token_limits, log.get("requested_server_ttft_latency")
@@ -101,7 +101,7 @@ def _loadgen(system: System, marker: Path, hints: Hints) -> Found:
     slot = _slot(system, marker, Slot(benchmark, scenario, kind))
     _require_usable(system, slot, log)
 
-    files: dict[str, Path | str] = {name: _required(folder / name) for name in _LOGS}
+    files: dict[str, Path | str] = {name: _required(folder / name) for name in layout.RUN_LOGS}
     if kind == PERFORMANCE:
         return Found(slot, marker, files | _settings(system, slot, log, folder))
     top = folder.parent.parent if folder.name == "run_1" else folder
@@ -205,7 +205,7 @@ def _measurements(system: System, places: Sequence[Path]) -> dict[str, str]:
     names = (imports.MEASUREMENTS, f"{system.id}*.json")
     for path in (p for place in places for name in names for p in sorted(place.glob(name))):
         try:
-            stated = dict(json.loads(read_text(path, _MAX_TEXT_MIB)))
+            stated = dict(json.loads(read_text(path, MAX_TEXT_MIB)))
         except (ValueError, TypeError) as error:
             raise BadInput(f"This is not a JSON object: {error}.", "Mend it.", path) from None
         known = {k: str(v) for k, v in stated.items() if v and not schemas.is_placeholder(v)}
@@ -216,7 +216,7 @@ def _measurements(system: System, places: Sequence[Path]) -> dict[str, str]:
 def _verdicts(top: Path) -> dict[str, str]:
     patterns = (layout.ACCURACY_TXT, "verify_*.txt", "accuracy/*accuracy.txt")
     paths = (path for pattern in patterns for path in top.glob(pattern))
-    return {f"{imports.VERDICTS}/{p.relative_to(top)}": read_text(p, _MAX_TEXT_MIB) for p in paths}
+    return {f"{imports.VERDICTS}/{p.relative_to(top)}": read_text(p, MAX_TEXT_MIB) for p in paths}
 
 
 def _required(*paths: Path) -> Path:

@@ -9,11 +9,11 @@ from pathlib import Path
 from mlperf_check import check, layout, manifest
 from mlperf_check.engine import opened
 from mlperf_check.rounds import Round, load_round, round_names
-from mlperf_submit.campaign.board import Row, read_board
 from mlperf_submit.campaign.dossier import Dossier, Packed, read_dossier
-from mlperf_submit.campaign.judge import last_judgement
-from mlperf_submit.campaign.rehearsal import EXPECTED_CODES
-from mlperf_submit.campaign.store import Record, read_store
+from mlperf_submit.campaign.preparing.rehearsal import EXPECTED_CODES
+from mlperf_submit.campaign.records.board import Row, read_board
+from mlperf_submit.campaign.records.store import Record, read_store
+from mlperf_submit.campaign.running.judge import last_judgement
 from mlperf_submit.errors import BadInput
 from mlperf_submit.files import read_record
 from mlperf_submit.report import standing

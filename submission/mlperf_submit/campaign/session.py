@@ -9,14 +9,17 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from mlperf_submit.audit import AUDITS, judged_against
-from mlperf_submit.campaign import census, deploy, imports, rehearsal
-from mlperf_submit.campaign.board import Board, Row, posted
-from mlperf_submit.campaign.conduct import Conductor
-from mlperf_submit.campaign.ledger import Ledger
-from mlperf_submit.campaign.plan import Slot
-from mlperf_submit.campaign.preflight import Preflight, examine
-from mlperf_submit.campaign.servers import Servers
-from mlperf_submit.campaign.store import Store, open_store, read_store
+from mlperf_submit.campaign import deploy
+from mlperf_submit.campaign.planning.plan import Slot
+from mlperf_submit.campaign.preparing import rehearsal
+from mlperf_submit.campaign.preparing.preflight import Preflight, examine
+from mlperf_submit.campaign.records import imports
+from mlperf_submit.campaign.records.board import Board, Row, posted
+from mlperf_submit.campaign.records.store import Store, open_store, read_store
+from mlperf_submit.campaign.running import census
+from mlperf_submit.campaign.running.conduct import Conductor
+from mlperf_submit.campaign.running.ledger import Ledger
+from mlperf_submit.campaign.running.servers import Servers
 from mlperf_submit.config import BenchmarkConfig, System
 from mlperf_submit.engines import Engine, engine_kind, stand_in
 from mlperf_submit.errors import BadInput, RunFailed

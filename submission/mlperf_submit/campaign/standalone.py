@@ -5,20 +5,19 @@ from dataclasses import replace
 from pathlib import Path
 
 from mlperf_check import layout
-from mlperf_check.logs.detail import DetailLog, parse_detail
+from mlperf_check.logs.detail import DetailLog, read_detail
 from mlperf_check.rounds.types import SCENARIOS, Scenario
 from mlperf_submit.audit import AUDITS, Case, Verdict, test_of
-from mlperf_submit.campaign.feeds import load_feed, role_of, workload_of
-from mlperf_submit.campaign.inputs import make_marker
-from mlperf_submit.campaign.reference import reference_scores
+from mlperf_submit.campaign.preparing.feeds import load_feed, role_of, workload_of
+from mlperf_submit.campaign.preparing.inputs import make_marker
+from mlperf_submit.campaign.preparing.reference import reference_scores
 from mlperf_submit.checkpoint import Checkpoint, open_checkpoint
-from mlperf_submit.config import BenchmarkConfig, System, read_utf8
+from mlperf_submit.config import BenchmarkConfig, System
 from mlperf_submit.errors import BadInput
 from mlperf_submit.packaging.truncate import is_truncated
 from mlperf_submit.runs import ACCURACY, PERFORMANCE
 
 _NOT_GIVEN = "none"
-_MAX_LOG_MIB = 512
 _PROOFS = ("accuracy_log_sampling_target", "accuracy_log_rng_seed", "performance_issue_same")
 
 
@@ -55,9 +54,7 @@ def audit(
     """`logs` has the test's run. `result` has those that TEST01 and TEST04 are judged against."""
     (config,) = system.benchmarks
     folder = _folder(logs, "performance/run_1")
-    log = parse_detail(
-        read_utf8(folder / layout.DETAIL_LOG, _MAX_LOG_MIB), folder / layout.DETAIL_LOG
-    )
+    log = read_detail(folder)
     if not (test := test or test_of(log, system.round, config.rules)):
         message = "No audit.config was in force in this run."
         raise BadInput(message, "Make it again with the test's file.", log.path)

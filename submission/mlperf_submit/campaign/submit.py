@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mlperf_check import layout, manifest
-from mlperf_submit.campaign import rehearsal
-from mlperf_submit.campaign.checklist import Checklist
 from mlperf_submit.campaign.dossier import Packed, keeping_dossier
+from mlperf_submit.campaign.preparing import rehearsal
+from mlperf_submit.campaign.preparing.checklist import Checklist
 from mlperf_submit.campaign.reporting import of_campaigns
 from mlperf_submit.campaign.session import Session, open_session
 from mlperf_submit.config import System

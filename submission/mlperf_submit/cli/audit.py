@@ -1,6 +1,5 @@
 """`mlperf-submit audit`"""
 
-import json
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import Any
 
 import click
 
-from mlperf_submit.cli import in_cluster, options
+from mlperf_submit.cli import in_cluster, options, show
 
 _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 _TESTS = ("TEST01", "TEST04", "TEST06", "TEST07", "TEST09")
@@ -26,8 +25,8 @@ _FOR_LOGS = (
     type=click.Choice(_TESTS, case_sensitive=False),
     help="By default, those that the round asks for, or the one that --logs shows.",
 )
-@click.option("--benchmark", help="Only this benchmark. --logs needs it.")
-@click.option("--scenario", help="Only this scenario.")
+@click.option("--benchmark", metavar="NAME", help="Only this benchmark. --logs needs it.")
+@click.option("--scenario", metavar="NAME", help="Only this scenario.")
 @click.option(
     "-o",
     "--output",
@@ -86,9 +85,9 @@ def audit(
             written = session.audit(only, output or workdir / "audits", retry_failed=retry_failed)
         outcomes = [_outcome(folder, note == "passed", note) for folder, note in written.items()]
     if output_format == "json":
-        click.echo(json.dumps({"tests": outcomes}, indent=2))
+        show.print_json({"tests": outcomes})
     else:
-        click.echo(options.table([o["test"], o["note"], o["folder"]] for o in outcomes))
+        click.echo(show.table([o["test"], o["note"], o["folder"]] for o in outcomes))
     sys.exit(bool(logs) and not outcomes[0]["passed"])
 
 

@@ -1,10 +1,8 @@
 """`mlperf-submit build`"""
 
-import json
-
 import click
 
-from mlperf_submit.cli import options
+from mlperf_submit.cli import options, show
 
 
 @click.command()
@@ -53,7 +51,7 @@ def build(
         "lock": str(lock_path(path)),
     }
     if output_format == "json":
-        click.echo(json.dumps(facts | {"reproducible": image.is_reproducible}, indent=2))
+        show.print_json(facts | {"reproducible": image.is_reproducible})
     else:
-        table = options.table([key, value] for key, value in facts.items() if value)
+        table = show.table([key, value] for key, value in facts.items() if value)
         click.echo(f"{table}\n{image.promise}\n{image.tag}")

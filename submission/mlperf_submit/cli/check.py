@@ -1,6 +1,5 @@
 """`mlperf-submit check`"""
 
-import json
 import os
 import sys
 from collections.abc import Callable
@@ -10,7 +9,7 @@ import click
 
 import mlperf_check
 from mlperf_check.render import machine, summary, text
-from mlperf_submit.cli import options
+from mlperf_submit.cli import options, show
 
 # The flags of MLCommons' checker, so that a script can call either. These waive rules:
 _WAIVERS = {
@@ -111,9 +110,9 @@ def check(
     base = _root_of(given, report)
     match output_format:
         case "json":
-            click.echo(json.dumps(machine.as_json(report), indent=2))
+            show.print_json(machine.as_json(report))
         case "sarif":
-            click.echo(json.dumps(machine.as_sarif(report, os.path.relpath(base)), indent=2))
+            show.print_json(machine.as_sarif(report, os.path.relpath(base)))
         case "github":
             click.echo(machine.as_annotations(report, os.path.relpath(base)))
         case _:

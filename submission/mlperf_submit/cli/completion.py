@@ -10,7 +10,7 @@ from mlperf_check.rounds import round_names
 from mlperf_check.rules import RULES
 
 
-@click.command()
+@click.command(short_help="Print a shell's completion script.")
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 @click.pass_context
 def completion(context: click.Context, shell: str) -> None:

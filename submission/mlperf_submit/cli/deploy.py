@@ -9,8 +9,8 @@ from mlperf_submit.cli import options
 
 @click.command(short_help="Put vLLM on a Kubernetes cluster, or print the manifests.")
 @click.argument("name", metavar="SYSTEM")
-@click.option("--benchmark", help="Whose model to serve.  [default: the first]")
-@click.option("--scenario", help="Whose settings to use.  [default: the first]")
+@click.option("--benchmark", metavar="NAME", help="Whose model to serve.  [default: the first]")
+@click.option("--scenario", metavar="NAME", help="Whose settings to use.  [default: the first]")
 @click.option("--dry-run", is_flag=True, help="Print the manifests. No cluster is needed.")
 @click.option("--job", "with_job", is_flag=True, help="With --dry-run: those of the Job instead.")
 @click.option("--delete", is_flag=True, help="Remove the servers and the Job that were made.")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from mlperf_submit.cli import options
+from mlperf_submit.cli import options, show
 
 if TYPE_CHECKING:
     from mlperf_submit.probe.description import Description
@@ -49,8 +49,8 @@ def describe(
     Example:
       mlperf-submit describe demo --origins
     """
-    from mlperf_submit.campaign.paperwork import undeclared_fields
-    from mlperf_submit.campaign.survey import describe_now
+    from mlperf_submit.campaign.preparing.paperwork import undeclared_fields
+    from mlperf_submit.campaign.preparing.survey import describe_now
     from mlperf_submit.config import find_system_file, load_system
     from mlperf_submit.config.earlier import read_earlier
     from mlperf_submit.files import write_atomically
@@ -65,7 +65,7 @@ def describe(
         output.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(output, f"{text}\n".encode())
     if origins and output_format == "json":
-        click.echo(json.dumps(_as_json(description), indent=2))
+        show.print_json(_as_json(description))
     elif origins or output_format == "text":
         click.echo(_as_table(description))
     elif not output:
@@ -80,7 +80,7 @@ def _as_json(description: "Description") -> dict[str, object]:
     return {
         "fields": blank | {name: asdict(fact) for name, fact in description.facts.items()},
         "undeclared": description.undeclared,
-        "contradictions": [options.error_as_json(error) for error in description.contradictions],
+        "contradictions": [show.error_as_json(error) for error in description.contradictions],
     }
 
 
@@ -90,4 +90,4 @@ def _as_table(description: "Description") -> str:
             return fact.origin
         return "missing" if name in description.undeclared else "optional"
 
-    return options.table([name, origin(name), value] for name, value in description.values.items())
+    return show.table([name, origin(name), value] for name, value in description.values.items())

@@ -1,11 +1,10 @@
 """`mlperf-submit doctor`"""
 
-import json
 from pathlib import Path
 
 import click
 
-from mlperf_submit.cli import in_cluster, options
+from mlperf_submit.cli import in_cluster, options, show
 
 
 @click.command(short_help="Check in minutes what would fail in hours.")
@@ -45,13 +44,13 @@ def doctor(
                 {
                     "name": item.name,
                     "status": item.status,
-                    "problems": list(map(options.error_as_json, item.errors + item.warnings)),
+                    "problems": list(map(show.error_as_json, item.errors + item.warnings)),
                 }
                 for item in items
             ]
-            click.echo(json.dumps({"ready": not checklist.errors, "checks": checks}, indent=2))
+            show.print_json({"ready": not checklist.errors, "checks": checks})
         else:
-            click.echo(options.table([item.status, item.name] for item in items))
+            click.echo(show.table([item.status, item.name] for item in items))
             for warning in (warning for item in items for warning in item.warnings):
                 progress.warn(warning)
         checklist.require_none()

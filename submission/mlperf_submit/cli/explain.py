@@ -1,13 +1,12 @@
 """`mlperf-submit explain`"""
 
-import json
 from difflib import get_close_matches
 
 import click
 
 from mlperf_check.render import reference
 from mlperf_check.rules import RULES
-from mlperf_submit.cli import options
+from mlperf_submit.cli import options, show
 from mlperf_submit.errors import BadInput
 
 
@@ -26,7 +25,7 @@ def explain(code: str | None, output_format: str) -> None:
         raise BadInput(f"No rule has the code {code}.", f"{near}mlperf-submit explain lists them.")
     if output_format == "json":
         every = [vars(RULES[name]) for name in sorted(RULES)]
-        click.echo(json.dumps(vars(RULES[code]) if code else every, indent=2))
+        show.print_json(vars(RULES[code]) if code else every)
     elif code:
         click.echo(f"{code}: {reference.explanation(RULES[code])}")
     else:

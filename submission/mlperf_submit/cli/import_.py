@@ -1,12 +1,11 @@
 """`mlperf-submit import`"""
 
-import json
 from pathlib import Path
 
 import click
 
 from mlperf_check.rounds.types import SCENARIOS
-from mlperf_submit.cli import options
+from mlperf_submit.cli import options, show
 
 
 @click.command("import", short_help="Take another harness's logs into a campaign.")
@@ -18,7 +17,9 @@ from mlperf_submit.cli import options
     required=True,
     type=click.Path(exists=True, path_type=Path),
 )
-@click.option("--benchmark", help="Which benchmark the logs are of, if nothing shows that.")
+@click.option(
+    "--benchmark", metavar="NAME", help="Which benchmark the logs are of, if nothing shows that."
+)
 @click.option(
     "--scenario",
     type=click.Choice(SCENARIOS, case_sensitive=False),
@@ -47,7 +48,7 @@ def import_(
       mlperf-submit import mine logs/offline logs/server
     """
     from mlperf_submit.campaign.importer import Hints, import_runs
-    from mlperf_submit.campaign.store import open_store
+    from mlperf_submit.campaign.records.store import open_store
 
     system, workdir = options.load(name, workdir, rehearse=rehearse, simulate=simulate)
     with open_store(workdir) as store:
@@ -63,12 +64,12 @@ def import_(
             }
             for run, is_new in found
         ]
-        click.echo(json.dumps({"runs": runs}, indent=2))
+        show.print_json({"runs": runs})
     else:
         rows = (
             [r.slot.name, "imported" if new else "already there", str(r.source)] for r, new in found
         )
-        click.echo(options.table(rows))
+        click.echo(show.table(rows))
         click.echo(
             "With the same SYSTEM and flags, `plan` lists what is missing and `submit` goes on.",
             err=True,

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 @click.option("--submitter", metavar="NAME", help="Your organisation.  [default: DIR's name]")
 @click.option("--benchmark", metavar="NAME", help="The one to start with.  [default: llama3.1-8b]")
 @click.option("--division", metavar="NAME", help="closed or open.  [default: closed]")
-@click.option("--system-id", "id", metavar="NAME", help="[default: from this machine's GPUs]")
+@click.option("--system-id", "id", metavar="NAME", help="The system's.  [default: from the GPUs]")
 @click.option("--no-input", is_flag=True, help="Ask nothing, as when there is no terminal.")
 @click.option("--update", is_flag=True, help="Only put this mlperf-submit into DIR/tools.")
 def init(folder: Path, no_input: bool, update: bool, **given: str | None) -> None:

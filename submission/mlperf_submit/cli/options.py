@@ -1,12 +1,10 @@
-"""Options and forms of output that several commands share."""
+"""Options that several commands share."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
-
-from mlperf_submit.errors import Error
 
 if TYPE_CHECKING:
     from mlperf_submit.config import System
@@ -115,14 +113,3 @@ def packing(command: F) -> F:
     ):
         command = option(command)
     return command
-
-
-def table(rows: Iterable[Sequence[str]]) -> str:
-    cells = [[" ".join(cell.split()) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
-
-
-def error_as_json(error: Error) -> dict[str, object]:
-    path = error.path and str(error.path)
-    return {"path": path, "line": error.line, "message": error.message, "fix": error.fix}

@@ -1,6 +1,5 @@
 """`mlperf-submit package`"""
 
-import json
 import sys
 from dataclasses import asdict
 from pathlib import Path
@@ -11,7 +10,7 @@ import click
 from mlperf_check import layout
 from mlperf_check.render import machine, text
 from mlperf_check.rounds import load_round
-from mlperf_submit.cli import options
+from mlperf_submit.cli import options, show
 
 if TYPE_CHECKING:
     from mlperf_submit.packaging.package import Package
@@ -56,7 +55,7 @@ def package(
     round_ = load_round(round_name) if round_name else None
     done = job.package(trees, output, job.Options(round_, infer, allow_secret, reference_checkout))
     if output_format == "json":
-        click.echo(json.dumps(as_json(done), indent=2))
+        show.print_json(as_json(done))
     else:
         click.echo("\n\n".join([text.as_text(done.report), *closing(done)]))
     sys.exit(not done.is_ready)

@@ -1,14 +1,13 @@
 """`mlperf-submit plan`"""
 
-import json
 from pathlib import Path
 
 import click
 
-from mlperf_submit.cli import in_cluster, options, runs
+from mlperf_submit.cli import in_cluster, options, runs, show
 
 
-@click.command()
+@click.command(short_help="List the runs, with their state and time.")
 @options.system
 @options.campaign
 @options.output_format()
@@ -31,8 +30,8 @@ def plan(
     rows, ready = preview(system, workdir, Progress())
     problems = ready.checklist.errors
     if output_format == "json":
-        listed = {"problems": list(map(options.error_as_json, problems))}
-        click.echo(json.dumps(runs.as_json(rows) | listed, indent=2))
+        listed = {"problems": list(map(show.error_as_json, problems))}
+        show.print_json(runs.as_json(rows) | listed)
     else:
         click.echo(runs.as_text(rows))
         if problems:

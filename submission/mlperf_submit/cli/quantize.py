@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 import click
 import msgspec
 
-from mlperf_submit.cli import options
+from mlperf_submit.cli import options, show
 from mlperf_submit.compression.schemes import SCHEMES
 
 if TYPE_CHECKING:
     from mlperf_submit.config import BenchmarkConfig, Model, System
 
 
-@click.command()
+@click.command(short_help="Quantize a model with LLM Compressor.")
 @options.system
 @click.option(
     "--scheme",
@@ -85,7 +85,7 @@ def quantize(
     folder, record = job.quantize(system, config, request, Progress())
     if output_format == "json":
         about = {"folder": str(folder), "digest": record.digest, "rehearsal": record.is_rehearsal}
-        click.echo(json.dumps(about | msgspec.to_builtins(record), indent=2))
+        show.print_json(about | msgspec.to_builtins(record))
         return
     click.echo(f"From {record.source}: {record.summary}.")
     if record.is_rehearsal:

@@ -1,6 +1,5 @@
 """`mlperf-submit report`"""
 
-import json
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,7 +9,7 @@ import click
 from mlperf_check import layout
 from mlperf_check.render.text import printable
 from mlperf_check.rounds import load_round
-from mlperf_submit.cli import options
+from mlperf_submit.cli import options, show
 from mlperf_submit.errors import BadInput
 
 if TYPE_CHECKING:
@@ -77,7 +76,7 @@ def report(
     compared = _compared(subject, against, words) if against else None
     write_page(subject, output, compared)
     if output_format == "json":
-        click.echo(json.dumps(_as_json(subject, compared, output), indent=2))
+        show.print_json(_as_json(subject, compared, output))
     else:
         click.echo(printable(f"{subject.standing.headline}. {subject.standing.summary}"))
         if compared:

@@ -10,9 +10,11 @@ from mlperf_submit.cli import in_cluster, options, runs
 
 @click.command()
 @options.system
-@click.option("--benchmark", help="Only this benchmark's runs.")
-@click.option("--scenario", help="Only this scenario's runs.")
-@click.option("--kind", help="Only performance, accuracy, or an audit test such as TEST06.")
+@click.option("--benchmark", metavar="NAME", help="Only this benchmark's runs.")
+@click.option("--scenario", metavar="NAME", help="Only this scenario's runs.")
+@click.option(
+    "--kind", metavar="NAME", help="Only performance, accuracy, or an audit test such as TEST06."
+)
 @options.campaign
 @options.retry_failed
 @options.output_format()

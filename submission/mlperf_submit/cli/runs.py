@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from mlperf_submit.cli import options
+from mlperf_submit.cli import show
 
 if TYPE_CHECKING:
-    from mlperf_submit.campaign.board import Row
+    from mlperf_submit.campaign.records.board import Row
 
 
 def as_json(rows: Sequence["Row"]) -> dict[str, Any]:
@@ -23,7 +23,7 @@ def as_text(rows: Sequence["Row"]) -> str:
         return "" if is_made else "?" if row.seconds is None else duration(row.seconds)
 
     cells = ([r.benchmark, r.scenario, r.kind, r.state, time(r), r.note] for r in rows)
-    table = options.table([["Benchmark", "Scenario", "Run", "State", "Time", ""], *cells])
+    table = show.table([["Benchmark", "Scenario", "Run", "State", "Time", ""], *cells])
     table += "".join(f"\n\n{_search(row)}\n" for row in rows if row.trials)
     if not (left := [row for row in rows if time(row)]):
         return f"{table}\nEvery run is made."
@@ -39,5 +39,5 @@ def _search(row: "Row") -> str:
         [str(n), f"{t.rate:g}", "full" if t.full else "short", duration(t.seconds), t.verdict]
         for n, t in enumerate(row.trials, start=1)
     )
-    table = options.table([["Trial", "Rate", "Length", "Time", ""], *cells])
+    table = show.table([["Trial", "Rate", "Length", "Time", ""], *cells])
     return f"The search for the rate of {row.benchmark} {row.scenario}:\n{table}"

@@ -1,6 +1,5 @@
 """`mlperf-submit score`"""
 
-import json
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +8,12 @@ import click
 from mlperf_check import figures
 from mlperf_check.logs.scores import parse_scores
 from mlperf_check.render import machine
-from mlperf_submit.cli import options
+from mlperf_submit.cli import options, show
 
 
 @click.command(short_help="Score an accuracy log from any harness.")
 @click.argument("log", type=click.Path(exists=True, path_type=Path))
-@click.option("--benchmark", required=True, help="Such as llama3.1-8b.")
+@click.option("--benchmark", required=True, metavar="NAME", help="Such as llama3.1-8b.")
 @options.scoring
 @click.option(
     "-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write it here."
@@ -42,7 +41,7 @@ def score(
         output.write_text(text, encoding="utf-8")
     if output_format == "json":
         found = {"text": text, "figures": list(map(machine.figure_as_json, measured))}
-        click.echo(json.dumps(found, indent=2))
+        show.print_json(found)
     else:
         click.echo(text, nl=False)
         for figure in measured:

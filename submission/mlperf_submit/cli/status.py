@@ -1,16 +1,15 @@
 """`mlperf-submit status`"""
 
-import json
 from contextlib import suppress
 from pathlib import Path
 
 import click
 
-from mlperf_submit.cli import in_cluster, options, runs
+from mlperf_submit.cli import in_cluster, options, runs, show
 from mlperf_submit.errors import BadInput
 
 
-@click.command()
+@click.command(short_help="Show where a campaign stands.")
 @options.system
 @options.workdir
 @options.output_format()
@@ -21,7 +20,7 @@ def status(name: str, workdir: Path | None, output_format: str) -> None:
     Example:
       watch mlperf-submit status demo
     """
-    from mlperf_submit.campaign.board import read_board
+    from mlperf_submit.campaign.records.board import read_board
     from mlperf_submit.config import find_system_file
 
     if not workdir:
@@ -30,7 +29,7 @@ def status(name: str, workdir: Path | None, output_format: str) -> None:
     board = read_board(workdir or options.default_workdir(find_system_file(name)))
     if output_format == "json":
         about = {"state": board.state, "now": board.now}
-        click.echo(json.dumps(about | runs.as_json(board.runs), indent=2))
+        show.print_json(about | runs.as_json(board.runs))
     else:
         click.echo(board.state.capitalize() + (f": {board.now}" if board.now else "."))
         if board.runs:

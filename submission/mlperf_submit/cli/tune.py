@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 import msgspec
 
-from mlperf_submit.cli import in_cluster, options
+from mlperf_submit.cli import in_cluster, options, show
 from mlperf_submit.errors import BadInput, RunFailed
 
 if TYPE_CHECKING:
@@ -33,8 +33,8 @@ def _indices(context: click.Context, option: click.Parameter, text: str | None) 
 
 @click.command(short_help="Search for the settings that score best.")
 @options.system
-@click.option("--benchmark", help="The one to tune.  [default: the first]")
-@click.option("--scenario", help="The one to tune.  [default: the first]")
+@click.option("--benchmark", metavar="NAME", help="The one to tune.  [default: the first]")
+@click.option("--scenario", metavar="NAME", help="The one to tune.  [default: the first]")
 @click.option(
     "--trials",
     type=click.IntRange(1, 100_000),
@@ -109,7 +109,7 @@ def _as_text(result: "Result") -> str:
         ]
         for trial in result.trials
     )
-    table = options.table([["Trial", result.unit, *names, ""], *rows])
+    table = show.table([["Trial", result.unit, *names, ""], *rows])
     change = _change(result.change) if result.change else ""
     parts = (f"{result.benchmark} {result.scenario}", table, _verdict(result), change)
     return "\n\n".join(filter(None, (*parts, _MARKS.get(result.mode.value))))

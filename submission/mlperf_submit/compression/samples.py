@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from mlperf_submit.campaign import feeds
+from mlperf_submit.campaign.preparing import feeds
 from mlperf_submit.checkpoint import Checkpoint
 from mlperf_submit.compression.schemes import SCHEMES
 from mlperf_submit.config import BenchmarkConfig, Data, System

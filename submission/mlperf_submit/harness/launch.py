@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 
 from mlperf_check import layout
-from mlperf_check.logs.detail import DetailLog, parse_detail
+from mlperf_check.logs.detail import DetailLog, read_detail
 from mlperf_check.rounds import Round
 from mlperf_submit.config import EngineConfig, HarnessSettings
 from mlperf_submit.errors import Breakdown, NotReady, RunFailed
@@ -131,11 +131,6 @@ def _require_whole(run: Run, folder: Path) -> None:
             file.seek(max(0, file.seek(0, os.SEEK_END) - 256))
             if not file.read().endswith(ending):
                 raise Breakdown(f"{run.name} failed: {name} is cut off.", RUN_AGAIN)
-
-
-def read_detail(folder: Path) -> DetailLog:
-    path = folder / layout.DETAIL_LOG
-    return parse_detail(path.read_bytes(), path)
 
 
 def verify(run: Run, log: DetailLog) -> None:

@@ -9,9 +9,8 @@ from typing import Any
 
 from mlperf_submit.config import BenchmarkConfig, System, speculation
 from mlperf_submit.packaging.contents import ResultContents
-from mlperf_submit.runs import PERFORMANCE
+from mlperf_submit.runs import METRICS, PERFORMANCE
 
-_METRICS = "metrics.csv"
 _COUNTERS = tuple(
     f"vllm:spec_decode_num_{name}_total" for name in ("drafts", "draft_tokens", "accepted_tokens")
 )
@@ -63,11 +62,11 @@ def disclosure(
 
 def acceptance(run: Path) -> Acceptance | None:
     """A server's counters go on from run to run, so each counts from its first reading in this."""
-    if not (run / _METRICS).exists():
+    if not (run / METRICS).exists():
         return None
     totals: Counter[str] = Counter()
     last: dict[tuple[str, ...], float] = {}
-    with (run / _METRICS).open(newline="", encoding="utf-8") as file:
+    with (run / METRICS).open(newline="", encoding="utf-8") as file:
         for row in csv.DictReader(file):
             if row["name"] in _COUNTERS and row["value"]:
                 series, value = (row["server"], row["name"], row["labels"]), float(row["value"])

@@ -15,8 +15,6 @@ from mlperf_submit.packaging.speculation import disclosure
 from mlperf_submit.packaging.truncate import TRUNCATED_AUDITS, copy_with_scores
 from mlperf_submit.runs import ACCURACY, ENDPOINTS_FILES, PERFORMANCE, FinishedRun
 
-_LOGS = (layout.SUMMARY_LOG, layout.DETAIL_LOG)
-
 
 @dataclass(frozen=True)
 class _Writer:
@@ -96,7 +94,7 @@ def _write_run(
         return f"{place.path}/{kind}"
     if kind == PERFORMANCE:
         write.copy(run.folder, place.config, layout.USER_CONF)
-        write.copy(run.folder, place.performance, *_LOGS)
+        write.copy(run.folder, place.performance, *layout.RUN_LOGS)
         return place.performance
 
     if kind == ACCURACY:
@@ -115,7 +113,7 @@ def write_judged(
     for name, text in verdicts.items():
         write.text(name, text)
     # TEST06 need not have these, but they show a reviewer that its settings applied.
-    write.copy(source, logs, *(name for name in _LOGS if (source / name).exists()))
+    write.copy(source, logs, *(name for name in layout.RUN_LOGS if (source / name).exists()))
     if kind == ACCURACY or kind in TRUNCATED_AUDITS:
         scores = write.place(f"{responses}/{layout.ACCURACY_TXT}")
         before = verdicts.get(str(scores.relative_to(target)), "").encode()

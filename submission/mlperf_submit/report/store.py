@@ -6,16 +6,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mlperf_check import BadInput, figures, layout
-from mlperf_check.files import Files
+from mlperf_check.logs.detail import read_detail
 from mlperf_check.logs.scores import parse_scores
 from mlperf_check.rounds import Benchmark, Round
 from mlperf_check.rounds.types import SCENARIOS, Scenario
-from mlperf_check.subjects import read_detail
 from mlperf_submit.report import trials
 from mlperf_submit.report.logs import grouped, with_log
 from mlperf_submit.report.model import AuditOutcome, Result, Run, Status, System
 from mlperf_submit.report.telemetry import over_time
-from mlperf_submit.runs import ACCURACY, PERFORMANCE
+from mlperf_submit.runs import ACCURACY, MODE, PERFORMANCE
 
 
 @dataclass(frozen=True)
@@ -29,7 +28,7 @@ class Campaign:
 
     @property
     def is_rehearsal(self) -> bool:
-        modes = [self.mode] if self.mode else [run.causes.get("mode") for run in self.runs]
+        modes = [self.mode] if self.mode else [run.causes.get(MODE) for run in self.runs]
         return any(mode not in (None, "full") for mode in modes)
 
     def runs_of(self, benchmark: str, scenario: str) -> dict[str, Run]:
@@ -82,7 +81,7 @@ def _measured(result: Result, runs: Mapping[str, Run], rules: Benchmark, name: S
     if scored and scored.folder and (scored.folder / layout.DETAIL_LOG).exists():
         with suppress(BadInput):  # a run that broke off has no figures
             log, kind = (
-                read_detail(Files(str(scored.folder.parent)), scored.folder.name),
+                read_detail(scored.folder),
                 rules.score(name),
             )
             measured = replace(

@@ -11,6 +11,7 @@ from pathlib import Path
 from statistics import fmean
 
 from mlperf_submit.report.plot import Plot, Point, Series, axis, heights
+from mlperf_submit.runs import CLIENT, GPUS, METRICS
 
 _MOST_POINTS = 120
 _FEWEST_READINGS = 3
@@ -21,9 +22,7 @@ Trace = list[Point]  # the readings of one source, as times and values
 
 
 def over_time(folder: Path) -> Iterator[Plot]:
-    metrics, client, gpus = (
-        _rows(folder / f"{name}.csv") for name in ("metrics", "client", "gpus")
-    )
+    metrics, client, gpus = (_rows(folder / name) for name in (METRICS, CLIENT, GPUS))
     by_name = defaultdict(list)
     for row in metrics:
         by_name[row.get("name")].append(row)

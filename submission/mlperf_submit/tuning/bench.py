@@ -8,20 +8,20 @@ from pathlib import Path
 import msgspec
 
 from mlperf_check import Figure, figures
-from mlperf_submit.campaign import rate_search
-from mlperf_submit.campaign.ledger import Ledger
-from mlperf_submit.campaign.plan import Slot
-from mlperf_submit.campaign.preflight import Preflight
-from mlperf_submit.campaign.rate_search import Step, Terms, Trial
-from mlperf_submit.campaign.runner import DiskFull, Runner
-from mlperf_submit.campaign.searcher import Searcher, rehearsed
-from mlperf_submit.campaign.servers import Servers
-from mlperf_submit.campaign.store import Store
+from mlperf_check.logs.detail import read_detail
+from mlperf_submit.campaign.planning import rate_search
+from mlperf_submit.campaign.planning.plan import Slot
+from mlperf_submit.campaign.planning.rate_search import Step, Terms, Trial
+from mlperf_submit.campaign.preparing.preflight import Preflight
+from mlperf_submit.campaign.records.store import Store
+from mlperf_submit.campaign.running.ledger import Ledger
+from mlperf_submit.campaign.running.runner import DiskFull, Runner
+from mlperf_submit.campaign.running.searcher import Searcher, rehearsed
+from mlperf_submit.campaign.running.servers import Servers
 from mlperf_submit.config import Mode
 from mlperf_submit.engines import engine_kind
 from mlperf_submit.engines.stand_in.pace import PACED_VARIABLE
 from mlperf_submit.errors import Error, RunFailed
-from mlperf_submit.harness.launch import read_detail
 from mlperf_submit.progress import Progress
 from mlperf_submit.runs import PROBE
 from mlperf_submit.tuning.settings import Settings, with_settings

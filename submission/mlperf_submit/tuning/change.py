@@ -12,7 +12,7 @@ from typing import Any
 import yaml
 
 from mlperf_check.document import Document, parse_document
-from mlperf_submit.campaign.plan import Slot
+from mlperf_submit.campaign.planning.plan import Slot
 from mlperf_submit.config import read_text
 from mlperf_submit.config.load import SCHEMA
 from mlperf_submit.config.vllm_flags import read_flags

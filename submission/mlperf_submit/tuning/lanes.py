@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
-from mlperf_submit.campaign.preflight import Preflight
+from mlperf_submit.campaign.preparing.preflight import Preflight
 from mlperf_submit.config import Mode, System
 from mlperf_submit.errors import BadInput
 from mlperf_submit.probe.devices import Choice, choose_gpus

@@ -8,8 +8,8 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from mlperf_check.rounds.types import as_logged
-from mlperf_submit.campaign.plan import Slot
-from mlperf_submit.campaign.preflight import Preflight
+from mlperf_submit.campaign.planning.plan import Slot
+from mlperf_submit.campaign.preparing.preflight import Preflight
 from mlperf_submit.config import Mode, Space, System
 
 Settings = Mapping[str, Any]

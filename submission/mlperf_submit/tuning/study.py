@@ -16,7 +16,7 @@ from optuna.exceptions import UpdateFinishedTrialError
 from optuna.storages import BaseStorage
 from optuna.trial import FrozenTrial, TrialState
 
-from mlperf_submit.campaign.board import has_died, this_process
+from mlperf_submit.campaign.records.board import has_died, this_process
 from mlperf_submit.config import Space
 from mlperf_submit.tuning.sampler import Sampler
 from mlperf_submit.tuning.settings import Settings

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from mlperf_check import manifest
-from mlperf_submit.campaign.checklist import Checklist
-from mlperf_submit.campaign.ledger import Ledger
-from mlperf_submit.campaign.plan import Slot, slots_of
+from mlperf_submit.campaign.planning.plan import Slot, slots_of
+from mlperf_submit.campaign.preparing.checklist import refuse_any
+from mlperf_submit.campaign.records.store import Store
+from mlperf_submit.campaign.running.ledger import Ledger
 from mlperf_submit.campaign.session import Session, open_session
-from mlperf_submit.campaign.store import Store
 from mlperf_submit.config import Mode, System
 from mlperf_submit.errors import BadInput
 from mlperf_submit.files import write_record
@@ -43,9 +43,8 @@ def tune(system: System, workdir: Path, options: Options, progress: Progress) ->
     _require_tunable(system, options)
     with open_session(system, workdir, progress) as session:
         ready, store = session.ready, session.store
-        problems = Checklist()  # a submission's paperwork can wait
-        problems.add("", (error for error in ready.checklist.errors if error not in ready.gaps))
-        problems.require_none()
+        # A submission's paperwork can wait.
+        refuse_any("inputs", (error for error in ready.checklist.errors if error not in ready.gaps))
         slot, lanes = _chosen(ready.system, options), share_out(ready, options.gpus)
         space = space_of(ready, slot)
         # Trials share a study only where their scores can be compared.

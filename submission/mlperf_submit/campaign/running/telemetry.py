@@ -16,9 +16,7 @@ from mlperf_submit.engines.api import servers_of
 from mlperf_submit.errors import NotReady, RunFailed
 from mlperf_submit.harness.job import Status
 from mlperf_submit.processes import spawn
-from mlperf_submit.runs import Devices, Service
-
-METRICS, GPUS, CLIENT = "metrics.csv", "gpus.csv", "client.csv"
+from mlperf_submit.runs import CLIENT, GPUS, METRICS, Devices, Service
 
 _SCRAPE_SECONDS = 5
 _COUNTER_LAG_SECONDS = 3

@@ -11,12 +11,13 @@ from msgspec.structs import replace
 
 from mlperf_check import figures, layout
 from mlperf_check.logs.detail import DetailLog
-from mlperf_submit.campaign import lateness, telemetry
-from mlperf_submit.campaign.ledger import Ledger
-from mlperf_submit.campaign.plan import Slot
-from mlperf_submit.campaign.servers import Servers
-from mlperf_submit.campaign.store import Attempt, Record
-from mlperf_submit.campaign.watch import Watch
+from mlperf_submit.campaign.planning import lateness
+from mlperf_submit.campaign.planning.plan import Slot
+from mlperf_submit.campaign.records.store import Attempt, Record
+from mlperf_submit.campaign.running import telemetry
+from mlperf_submit.campaign.running.ledger import Ledger
+from mlperf_submit.campaign.running.servers import Servers
+from mlperf_submit.campaign.running.watch import Watch
 from mlperf_submit.engines import metrics, prefix_cache
 from mlperf_submit.errors import Breakdown, Error, NotReady, RunFailed
 from mlperf_submit.harness import launch

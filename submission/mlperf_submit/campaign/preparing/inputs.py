@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from mlperf_submit.campaign.checklist import Checklist
-from mlperf_submit.campaign.feeds import Feed, load_feed, role_of, workload_of
-from mlperf_submit.campaign.plan import Slot
-from mlperf_submit.campaign.reference import require_script
+from mlperf_submit.campaign.planning.plan import Slot
+from mlperf_submit.campaign.preparing.checklist import Checklist
+from mlperf_submit.campaign.preparing.feeds import Feed, load_feed, role_of, workload_of
+from mlperf_submit.campaign.preparing.reference import require_script
 from mlperf_submit.checkpoint import Checkpoint, open_checkpoint
 from mlperf_submit.config import BenchmarkConfig, ScenarioConfig, System
 from mlperf_submit.runs import ACCURACY, SCORED_KINDS

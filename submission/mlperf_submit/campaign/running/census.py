@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from mlperf_submit.campaign import paperwork
-from mlperf_submit.campaign.causes import explain
-from mlperf_submit.campaign.ledger import Ledger
-from mlperf_submit.campaign.plan import Slot
-from mlperf_submit.campaign.preflight import Preflight, without_ecc
-from mlperf_submit.campaign.servers import Servers
-from mlperf_submit.campaign.survey import CENSUS, Census
+from mlperf_submit.campaign.planning.plan import Slot
+from mlperf_submit.campaign.preparing import paperwork
+from mlperf_submit.campaign.preparing.preflight import Preflight, without_ecc
+from mlperf_submit.campaign.preparing.survey import CENSUS, Census
+from mlperf_submit.campaign.running.causes import explain
+from mlperf_submit.campaign.running.ledger import Ledger
+from mlperf_submit.campaign.running.servers import Servers
 from mlperf_submit.errors import NotReady
 from mlperf_submit.files import write_record
 from mlperf_submit.probe.cluster import describe_cluster

@@ -10,10 +10,10 @@ import msgspec
 from mlperf_check import figures, layout, manifest
 from mlperf_check.logs.scores import parse_scores
 from mlperf_submit.audit import AUDITS, Case
-from mlperf_submit.campaign import imports
-from mlperf_submit.campaign.inputs import Inputs
-from mlperf_submit.campaign.plan import Slot
-from mlperf_submit.campaign.reference import reference_scores
+from mlperf_submit.campaign.planning.plan import Slot
+from mlperf_submit.campaign.preparing.inputs import Inputs
+from mlperf_submit.campaign.preparing.reference import reference_scores
+from mlperf_submit.campaign.records import imports
 from mlperf_submit.config import System
 from mlperf_submit.files import read_record, write_record
 from mlperf_submit.resources import source_files

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from mlperf_submit.campaign.feeds import locate
+from mlperf_submit.campaign.preparing.feeds import locate
 from mlperf_submit.checkpoint import folder_digest, hub_commit
 from mlperf_submit.config import BenchmarkConfig, System
 from mlperf_submit.config.lock import UPDATE, Lock, Pins, lock_path, read_lock

@@ -53,5 +53,11 @@ class Checklist:
             raise kind(message, "Mend each of those, and run the same command again.")
 
 
+def refuse_any(name: str, problems: Iterable[Error]) -> None:
+    checklist = Checklist()
+    checklist.add(name, problems)
+    checklist.require_none()
+
+
 def _any_is(errors: list[Error], kind: type[Error]) -> bool:
     return any(isinstance(error, kind) for error in errors)

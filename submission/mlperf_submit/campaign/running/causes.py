@@ -3,17 +3,16 @@
 import json
 from collections.abc import Mapping
 
-from mlperf_submit.campaign.inputs import Inputs
-from mlperf_submit.campaign.plan import Slot
+from mlperf_submit.campaign.planning.plan import Slot
+from mlperf_submit.campaign.preparing.inputs import Inputs
 from mlperf_submit.config import System
 from mlperf_submit.engines import Engine
 from mlperf_submit.harness import launch
 from mlperf_submit.probe.hardware import Hardware
-from mlperf_submit.runs import ACCURACY, PROBE, Run
+from mlperf_submit.runs import ACCURACY, MODE, PROBE, Run
 
 Causes = Mapping[str, str]
 
-MODE = "mode"
 ENGINE = "engine "
 RATE = "LoadGen's target_qps"
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from mlperf_submit.campaign.feeds import workload_of
-from mlperf_submit.campaign.inputs import Inputs
+from mlperf_submit.campaign.preparing.feeds import workload_of
+from mlperf_submit.campaign.preparing.inputs import Inputs
 from mlperf_submit.config import (
     BenchmarkConfig,
     Data,

@@ -4,9 +4,9 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 
-from mlperf_submit.campaign.inputs import Inputs, require_context
-from mlperf_submit.campaign.plan import Slot
-from mlperf_submit.campaign.store import Store
+from mlperf_submit.campaign.planning.plan import Slot
+from mlperf_submit.campaign.preparing.inputs import Inputs, require_context
+from mlperf_submit.campaign.records.store import Store
 from mlperf_submit.config import System
 from mlperf_submit.engines import Engine
 from mlperf_submit.engines.api import Api

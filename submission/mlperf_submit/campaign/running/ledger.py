@@ -5,18 +5,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mlperf_submit.audit import judged_against
-from mlperf_submit.campaign import imports, searches
-from mlperf_submit.campaign.board import Row, State
-from mlperf_submit.campaign.causes import MODE, causes_of, explain, without_engine, without_rate
-from mlperf_submit.campaign.judge import last_judgement
-from mlperf_submit.campaign.plan import Slot, plan_run
-from mlperf_submit.campaign.preflight import Preflight
-from mlperf_submit.campaign.rate_search import USUAL_COST
-from mlperf_submit.campaign.schedule import Piece, cheapest_first
-from mlperf_submit.campaign.searches import Search
-from mlperf_submit.campaign.store import Attempt, Store
+from mlperf_submit.campaign.planning.plan import Slot, plan_run
+from mlperf_submit.campaign.planning.rate_search import USUAL_COST
+from mlperf_submit.campaign.planning.schedule import Piece, cheapest_first
+from mlperf_submit.campaign.preparing.preflight import Preflight
+from mlperf_submit.campaign.records import imports, searches
+from mlperf_submit.campaign.records.board import Row, State
+from mlperf_submit.campaign.records.searches import Search
+from mlperf_submit.campaign.records.store import Attempt, Store
+from mlperf_submit.campaign.running.causes import causes_of, explain, without_engine, without_rate
+from mlperf_submit.campaign.running.judge import last_judgement
 from mlperf_submit.engines import Engine
-from mlperf_submit.runs import ACCURACY, PERFORMANCE, PROBE, Run
+from mlperf_submit.runs import ACCURACY, MODE, PERFORMANCE, PROBE, Run
 
 _RESTART_SECONDS = 300  # a large model's, since that is where the order matters
 # A short probe spends more of its time filling and draining the engine than the real run will.

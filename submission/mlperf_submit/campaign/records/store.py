@@ -9,7 +9,7 @@ import msgspec
 from filelock import FileLock, Timeout
 
 from mlperf_check import manifest
-from mlperf_submit.campaign.plan import Slot
+from mlperf_submit.campaign.planning.plan import Slot
 from mlperf_submit.errors import BadInput, NotReady
 from mlperf_submit.files import read_record, sync, write_record
 from mlperf_submit.processes import stop_leftovers

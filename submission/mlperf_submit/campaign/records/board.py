@@ -10,7 +10,7 @@ from typing import Literal
 import msgspec
 import psutil
 
-from mlperf_submit.campaign.rate_search import Trial
+from mlperf_submit.campaign.planning.rate_search import Trial
 from mlperf_submit.errors import Error
 from mlperf_submit.files import read_record, write_record
 from mlperf_submit.progress import Progress

@@ -9,15 +9,17 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from mlperf_submit.campaign import imports, lateness, rate_search, searches
-from mlperf_submit.campaign.lateness import FEWEST_QUERIES
-from mlperf_submit.campaign.plan import Slot
-from mlperf_submit.campaign.rate_search import Ending, Step, Terms, Trial
-from mlperf_submit.campaign.runner import Invalid, Runner
-from mlperf_submit.campaign.searches import Search
-from mlperf_submit.campaign.watch import CutOff, Latencies
+from mlperf_check.figures import P99_KEYS
+from mlperf_check.logs.detail import read_detail
+from mlperf_submit.campaign.planning import lateness, rate_search
+from mlperf_submit.campaign.planning.lateness import FEWEST_QUERIES
+from mlperf_submit.campaign.planning.plan import Slot
+from mlperf_submit.campaign.planning.rate_search import Ending, Step, Terms, Trial
+from mlperf_submit.campaign.records import imports, searches
+from mlperf_submit.campaign.records.searches import Search
+from mlperf_submit.campaign.running.runner import Invalid, Runner
+from mlperf_submit.campaign.running.watch import CutOff, Latencies
 from mlperf_submit.errors import RunFailed
-from mlperf_submit.harness.launch import read_detail
 from mlperf_submit.progress import duration
 from mlperf_submit.runs import PERFORMANCE, PROBE
 
@@ -97,7 +99,7 @@ class Searcher:
             # LoadGen's clock starts when a query is due, so it alone sees a client that is behind.
             log = read_detail(folder)
             for name, limit in limits.items():
-                logged = 1 - log.number(lateness.LOGGED[name]) / 1e9 / limit
+                logged = 1 - log.number(P99_KEYS[name]) / 1e9 / limit
                 margins[name] = round(min(logged, margins.get(name, 1)), 4)
             score = log.number(rules.score(scenario).key)
         if outcome == "valid" and step.seconds is not None and min(margins.values()) < 0:

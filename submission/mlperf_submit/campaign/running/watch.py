@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from mlperf_check import Figure
-from mlperf_submit.campaign.telemetry import ClientLoad
+from mlperf_submit.campaign.running.telemetry import ClientLoad
 from mlperf_submit.engines.metrics import generated_tokens
 from mlperf_submit.errors import Breakdown, RunFailed
 from mlperf_submit.harness.job import LATENCIES, Status

@@ -1,10 +1,10 @@
 """What a real submission needs and only the user can give. A rehearsal goes on without it."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from mlperf_check import schemas
+from mlperf_check.text import is_unfinished
 from mlperf_submit.config import BenchmarkConfig, System, read_text
 from mlperf_submit.errors import BadInput
 from mlperf_submit.packaging.documents import render
@@ -33,7 +33,7 @@ class Paperwork:
         """The user's calibration document, once it is finished."""
         path = self.config.calibration
         text = read_text(path, _MAX_CALIBRATION_MIB).strip() if path and path.exists() else ""
-        return text if text and not re.search(r"\b(TODO|TBD|FIXME)\b", text) else None
+        return text if text and not is_unfinished(text) else None
 
     @property
     def calibration(self) -> str | None:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from mlperf_submit.campaign.store import Store
+from mlperf_submit.campaign.records.store import Store
 from mlperf_submit.config import System
 from mlperf_submit.engines import engine_kind, kubernetes, local, vllm_env
 from mlperf_submit.errors import NotReady

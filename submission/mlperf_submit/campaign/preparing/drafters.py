@@ -7,7 +7,7 @@ Spelt out, the tokenizer, the rules, the fingerprints and the READMEs all see wh
 from dataclasses import replace
 from typing import Any
 
-from mlperf_submit.campaign.checklist import Checklist
+from mlperf_submit.campaign.preparing.checklist import Checklist
 from mlperf_submit.checkpoint import folder_digest, hub_commit, model_config
 from mlperf_submit.config import BenchmarkConfig, Mode, Model, ScenarioConfig, System, speculation
 from mlperf_submit.config.speculation import HEAD, REVISION, STEPS

@@ -12,11 +12,6 @@ from functools import cache
 from mlperf_check.rounds.types import Benchmark, Scenario, as_logged
 
 FEWEST_QUERIES = 459
-LOGGED = {  # the detail log's 99th percentile of each latency, in nanoseconds
-    "TTFT": "result_first_token_99.00_percentile_latency_ns",
-    "TPOT": "result_time_per_output_token_99.00_percentile_ns",
-    "Latency": "result_99.00_percentile_latency_ns",
-}
 
 _LATE_SHARE = 0.01
 _DOUBT = 0.01

@@ -6,9 +6,9 @@ from pathlib import Path
 import msgspec
 
 from mlperf_check import manifest
-from mlperf_submit.campaign.plan import Slot
-from mlperf_submit.campaign.rate_search import Ending, Trial
-from mlperf_submit.campaign.store import Store
+from mlperf_submit.campaign.planning.plan import Slot
+from mlperf_submit.campaign.planning.rate_search import Ending, Trial
+from mlperf_submit.campaign.records.store import Store
 from mlperf_submit.config import Mode
 from mlperf_submit.files import read_record, write_record
 

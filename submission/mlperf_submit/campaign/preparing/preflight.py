@@ -8,15 +8,16 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from mlperf_submit.campaign import imports, paperwork, rehearsal
-from mlperf_submit.campaign.checklist import Checklist
-from mlperf_submit.campaign.drafters import with_drafters
-from mlperf_submit.campaign.inputs import Inputs, load_inputs
-from mlperf_submit.campaign.paperwork import Paperwork
-from mlperf_submit.campaign.pins import pinned
-from mlperf_submit.campaign.plan import Slot, slots_of
-from mlperf_submit.campaign.store import Store
-from mlperf_submit.campaign.survey import survey
+from mlperf_submit.campaign.planning.plan import Slot, slots_of
+from mlperf_submit.campaign.preparing import paperwork, rehearsal
+from mlperf_submit.campaign.preparing.checklist import Checklist
+from mlperf_submit.campaign.preparing.drafters import with_drafters
+from mlperf_submit.campaign.preparing.inputs import Inputs, load_inputs
+from mlperf_submit.campaign.preparing.paperwork import Paperwork
+from mlperf_submit.campaign.preparing.pins import pinned
+from mlperf_submit.campaign.preparing.survey import survey
+from mlperf_submit.campaign.records import imports
+from mlperf_submit.campaign.records.store import Store
 from mlperf_submit.config import BenchmarkConfig, Mode, System
 from mlperf_submit.engines import engine_kind
 from mlperf_submit.engines.placement import place_replicas

@@ -4,12 +4,11 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from mlperf_submit.campaign.causes import MODE
-from mlperf_submit.campaign.plan import Slot, slots_of
-from mlperf_submit.campaign.store import Attempt, Store
+from mlperf_submit.campaign.planning.plan import Slot, slots_of
+from mlperf_submit.campaign.records.store import Attempt, Store
 from mlperf_submit.config import System
 from mlperf_submit.errors import NotReady
-from mlperf_submit.runs import ACCURACY, ENDPOINTS_FILES, PERFORMANCE, SCORED_KINDS
+from mlperf_submit.runs import ACCURACY, ENDPOINTS_FILES, MODE, PERFORMANCE, SCORED_KINDS
 
 VERDICTS = "verdicts"  # the folder of the scores and verdicts that came with a run
 MEASUREMENTS = "measurements.json"

@@ -5,15 +5,15 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from mlperf_submit.audit import judged_against
-from mlperf_submit.campaign import imports, searches
-from mlperf_submit.campaign.board import Board
-from mlperf_submit.campaign.checklist import Checklist
-from mlperf_submit.campaign.judge import Judgement, judge
-from mlperf_submit.campaign.ledger import Ledger
-from mlperf_submit.campaign.plan import Slot, audits_of, slots_of
-from mlperf_submit.campaign.runner import Runner
-from mlperf_submit.campaign.searcher import Searcher
-from mlperf_submit.campaign.servers import Servers
+from mlperf_submit.campaign.planning.plan import Slot, audits_of, slots_of
+from mlperf_submit.campaign.preparing.checklist import Checklist
+from mlperf_submit.campaign.records import imports, searches
+from mlperf_submit.campaign.records.board import Board
+from mlperf_submit.campaign.running.judge import Judgement, judge
+from mlperf_submit.campaign.running.ledger import Ledger
+from mlperf_submit.campaign.running.runner import Runner
+from mlperf_submit.campaign.running.searcher import Searcher
+from mlperf_submit.campaign.running.servers import Servers
 from mlperf_submit.config import Mode
 from mlperf_submit.errors import RunFailed
 from mlperf_submit.progress import Progress, duration

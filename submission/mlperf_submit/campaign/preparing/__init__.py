@@ -1,0 +1,1 @@
+"""Gathers and checks all that a campaign needs before its first run."""

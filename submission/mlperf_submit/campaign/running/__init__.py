@@ -1,0 +1,1 @@
+"""Makes the runs that the store lacks, watches them and judges them."""
