@@ -210,7 +210,8 @@ def _loosely(text: str) -> str:
 
 
 def _explain(document: Document, error: ValidationError) -> BadInput:
-    keys, value = tuple(error.path), error.instance
+    keys = tuple(error.path)
+    value = error.instance
     name = ".".join(map(str, keys)) or "The file"
     schema: Any = error.schema
     wanted: Any = error.validator_value

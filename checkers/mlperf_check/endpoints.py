@@ -62,7 +62,8 @@ class EndpointsRun:
             value = summary.number("tps")
         else:
             # The official checker scores these in samples, even where its label says tokens.
-            wanted, seconds = plain_score(scenario), summary.number("duration_ns") / 1e9
+            wanted = plain_score(scenario)
+            seconds = summary.number("duration_ns") / 1e9
             value = summary.number("n_samples_issued") / seconds if seconds > 0 else 0
             if scenario != "Offline" and summary.get("qps") is not None:
                 value = summary.number("qps")

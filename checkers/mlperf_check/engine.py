@@ -118,7 +118,8 @@ def _check_submitter(judge: Judge, submitter: Submitter) -> Iterator[Verdict]:
 
 def _check_place(judge: Judge, place: Place, valid: bool) -> Verdict:
     valid &= judge.passes(books.place_rule, place)
-    name, scenario = None, place.scenario_of(place.dir.scenario)
+    name = None
+    scenario = place.scenario_of(place.dir.scenario)
     with suppress(BadInput):
         name = place.benchmark_name()
     if not (name and scenario):

@@ -35,7 +35,8 @@ def score_figure(value: float, kind: Score) -> Figure:
 
 
 def score(run: Run) -> Figure:
-    log, wanted = run.log, run.result.benchmark.score(run.result.scenario)
+    log = run.log
+    wanted = run.result.benchmark.score(run.result.scenario)
     if not run.is_inferred:
         value = positive(log, wanted.key) / wanted.divide_by
     elif run.result.scenario == "MultiStream":
@@ -101,7 +102,8 @@ def accuracy(
     scores: Scores, benchmark: Benchmark, scenario: Scenario, judged: bool
 ) -> list[Figure]:
     """One figure a metric: its first miss, or else its last reading."""
-    targets, found = benchmark.targets(scenario), dict[str, Figure]()
+    targets = benchmark.targets(scenario)
+    found = dict[str, Figure]()
     for reading in counted(scores, targets, benchmark.share):
         if reading.metric not in found or found[reading.metric].met:
             target = targets[reading.metric] if judged else Target()
@@ -134,9 +136,8 @@ def why_invalid(log: DetailLog, benchmark: Benchmark, scenario: Scenario) -> tup
 
 def _latency(log: DetailLog) -> list[Figure]:
     bound, found = map(log.get, ("effective_target_latency_ns", P99_KEYS["Latency"]))
-    if log.get("requested_use_token_latencies") or not (
-        is_number(bound) and is_number(found) and bound
-    ):
+    is_bounded = not log.get("requested_use_token_latencies") and bound
+    if not (is_bounded and is_number(bound) and is_number(found)):
         return []
     return [Figure("Latency p99", found / NS_PER_MS, "ms", at_most=bound / NS_PER_MS)]
 

@@ -79,10 +79,8 @@ class Files:
         if (size := self.size(path)) is not None:
             return size
         what = "file"
-        while path.count("/") > _RESULT_DEPTH and not self.folder(
-            parent := path.rpartition("/")[0]
-        ):
-            path, what = parent, "folder"
+        while path.count("/") > _RESULT_DEPTH and not self.folder(path.rpartition("/")[0]):
+            path, what = path.rpartition("/")[0], "folder"
         parent, _, name = path.rpartition("/")
         self.found_lacking.add(parent)
         near = [
@@ -133,7 +131,8 @@ class Files:
 
     def json(self, path: str) -> tuple[dict[str, Any], str]:
         """A file's JSON object, and its text."""
-        text, fix = self.text(path), "Make it one JSON object, with no comments or trailing commas."
+        text = self.text(path)
+        fix = "Make it one JSON object, with no comments or trailing commas."
         try:
             value = json.loads(text)
         except json.JSONDecodeError as error:

@@ -41,7 +41,8 @@ def read_manifest(path: Path) -> Manifest:
 
 
 def describe(files: Files, tarball_sha256: str) -> Manifest:
-    hashes, runs = {}, dict[str, str]()
+    hashes = {}
+    runs = dict[str, str]()
     for division in layout.DIVISIONS:
         for path in files.every_file(division):
             hashes[path] = sha256(Path(files.root, path))

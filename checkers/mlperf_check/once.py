@@ -14,7 +14,8 @@ class once(Generic[T]):
         self._name = compute.__name__
 
     def __get__(self, owner: object, _: object = None) -> T:
-        known, failure = vars(owner), f"{self._name} failed"
+        known = vars(owner)
+        failure = f"{self._name} failed"
         if failure not in known:
             try:
                 value = known[self._name] = self._compute(owner)

@@ -101,9 +101,11 @@ class PowerRun:
         return parse_session(self.result.files.json(self.path(name))[0], self.path(name))
 
     def _phase(self, folder: str, log: DetailLog) -> Phase:
-        begin, end = seconds(log["power_begin"]), seconds(log["power_end"])
+        begin = seconds(log["power_begin"])
+        end = seconds(log["power_end"])
         if begin is None or end is None:
-            message, line = "power_begin or power_end is not a time.", log.line("power_begin")
+            message = "power_begin or power_end is not a time."
+            line = log.line("power_begin")
             raise BadInput(message, "Use the log as LoadGen wrote it.", log.path, line)
         path = f"{folder}/{layout.POWER_SAMPLES}"
         watts = mean_watts(self.result.files.utf8(path).decode("latin-1"), path, begin, end)

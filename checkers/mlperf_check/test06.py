@@ -18,7 +18,8 @@ def failures(
     Unlike the official script, it fails an empty log and knows the model's end tokens.
     """
     failed: dict[str, str] = {}
-    digits, ends = 0, set()
+    digits = 0
+    ends = set()
     for response in responses:
         data, first, count = response.data, response.token_data, response.token_count
         if not digits:

@@ -97,7 +97,8 @@ def _accuracy(result: Result, endpoints: EndpointsRun | None) -> str:
         shown = next((entry.get("score") for entry in endpoints.scored_entries), "")
     else:
         with suppress(BadInput):  # the open division's file may be empty
-            targets, share = result.benchmark.targets(result.scenario), result.benchmark.share
+            targets = result.benchmark.targets(result.scenario)
+            share = result.benchmark.share
             readings = figures.counted(result.scores, targets, share)
             shown = {r.metric: r.text for r in readings if targets[r.metric].bounds(share)[0]}
     return json.dumps(shown).translate(str.maketrans(",", " ", '"{}')).strip()

@@ -22,7 +22,8 @@ def checksum(path: Path, like: str) -> str:
 
     Weights take minutes, so a big file is read again only when its size or its times change.
     """
-    algorithm, facts = like.partition(":")[0], path.stat()
+    algorithm = like.partition(":")[0]
+    facts = path.stat()
     key = repr((path.resolve(), facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns))
     saved = cache_dir() / "digests" / fingerprint({algorithm: key})
     if facts.st_size >= _BIG_BYTES and saved.exists():

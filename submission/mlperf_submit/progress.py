@@ -62,7 +62,8 @@ class Progress:
     @contextmanager
     def step(self, title: str, *, quiet: bool = False) -> Iterator[Step]:
         """A quiet step leaves no closing line. A step inside another is shown as part of it."""
-        step, show = Step(title), self._live if self._console.is_interactive else self._heartbeat
+        step = Step(title)
+        show = self._live if self._console.is_interactive else self._heartbeat
         with nullcontext() if self._steps else show(step):
             self._steps.append(step)
             try:

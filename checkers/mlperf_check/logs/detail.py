@@ -80,9 +80,13 @@ def read_detail(folder: Path) -> DetailLog:
 def parse_detail(content: bytes, path: PurePath | str) -> DetailLog:
     if not (marker := next(filter(content.startswith, _MARKERS), None)):
         raise BadInput("This is not a LoadGen log: it does not begin with :::MLLOG.", _FIX, path, 1)
-    view, skip, decode, find = memoryview(content), len(marker), _decoder.decode, content.find
+    view = memoryview(content)
+    skip = len(marker)
+    decode = _decoder.decode
+    find = content.find
     records: list[_Record | None] = []
-    start, size = 0, len(content)
+    start = 0
+    size = len(content)
     while start < size:  # by offsets, so that no line is copied
         if (end := find(b"\n", start)) < 0:
             end = size

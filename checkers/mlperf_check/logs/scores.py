@@ -64,7 +64,8 @@ def parse_scores(text: str, metrics: Iterable[str]) -> Scores:
     for metric in metrics:
         line, position = 1, 0
         for found in _pattern(metric).finditer(text):
-            line, position = line + text.count("\n", position, found.start()), found.start()
+            line = line + text.count("\n", position, found.start())
+            position = found.start()
             if _WELL_FORMED.fullmatch(found[1]):
                 readings[line, metric] = Reading(line, metric, found[1])
     ordered = sorted(readings.values(), key=lambda reading: reading.line)

@@ -17,7 +17,8 @@ def printable(text: str) -> str:
 
 
 def as_text(report: Report, *, verbose: bool = False) -> str:
-    valid, errors = sum(result.valid for result in report.results), len(report.errors)
+    valid = sum(result.valid for result in report.results)
+    errors = len(report.errors)
     total = (
         f"Round {report.round}: {valid} of {len(report.results)} results valid, "
         f"{errors} error(s), {len(report.findings) - errors} warning(s)."

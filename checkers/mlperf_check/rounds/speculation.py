@@ -26,11 +26,14 @@ def objection(benchmark: Benchmark, scenario: Scenario, used: Drafting) -> str |
         return None
     heads = {allowed.head, allowed.head.rpartition("/")[2], *[BUILT_IN] * allowed.built_in}
     if used.method not in allowed.methods:
-        found, wanted = f"method is {used.method}", " or ".join(allowed.methods)
+        found = f"method is {used.method}"
+        wanted = " or ".join(allowed.methods)
     elif used.head.partition("@")[0].lower() not in map(str.lower, heads):
-        found, wanted = f"head is {used.head}", allowed.head
+        found = f"head is {used.head}"
+        wanted = allowed.head
     elif allowed.steps and used.steps != str(allowed.steps):
-        found, wanted = f"number of steps is {used.steps}", str(allowed.steps)
+        found = f"number of steps is {used.steps}"
+        wanted = str(allowed.steps)
     else:
         return None
     return f"The speculative {found}, and in the closed division it must be {wanted}."

@@ -185,6 +185,5 @@ class Round(_Figures, frozen=True):
 
     def audit(self, benchmark: Benchmark, test: str) -> dict[str, int | float]:
         """The test's audit.config for this benchmark, even if it does not need that test."""
-        return self.audit_settings.get(test, {}) | benchmark.audits.get(
-            test, _UNLISTED.get(test, {})
-        )
+        own = benchmark.audits.get(test, _UNLISTED.get(test, {}))
+        return self.audit_settings.get(test, {}) | own

@@ -39,7 +39,8 @@ def _measured(result: Result) -> list[Figure]:
 
 
 def _unread(result: Result) -> list[str]:
-    targets, share = result.benchmark.targets(result.scenario), result.benchmark.share
+    targets = result.benchmark.targets(result.scenario)
+    share = result.benchmark.share
     needed = (name for name, target in targets.items() if target.bounds(share)[0] is not None)
     found = {reading.metric for reading in _scores(result).readings}
     return [name for name in needed if name not in found]
@@ -122,7 +123,8 @@ def no_errors(result: Result) -> Iterator[Problem]:
 )
 def own_run(result: Result) -> Iterator[Problem]:
     """The accuracy log is of an accuracy run, with the scored run's scenario, seeds and LoadGen."""
-    log, scored = result.accuracy, usable_log(result.scored)
+    log = result.accuracy
+    scored = usable_log(result.scored)
     wanted: dict[str, tuple[object, ...]] = {"effective_test_mode": ("AccuracyOnly",)}
     if scored:
         wanted["effective_scenario"] = (result.scored.logged, as_logged(result.scenario))
@@ -151,7 +153,8 @@ def sample_files(result: Result) -> Iterator[Problem]:
 @loadgen_rule("ACC008", _LAYOUT, _TRUNCATE, severity="warning")
 def hash_fits(result: Result) -> Iterator[Problem]:
     """The hash is a SHA-256, and the log is the one hashed or a truncation of 8,199 bytes."""
-    path, scores = f"{result.dir.accuracy}/{layout.ACCURACY_LOG}", _scores(result)
+    path = f"{result.dir.accuracy}/{layout.ACCURACY_LOG}"
+    scores = _scores(result)
     if not (scores.log_hash and 0 < (result.files.size(path) or 0) <= _MAX_LOG_BYTES):
         return
     content = result.files.raw(path)

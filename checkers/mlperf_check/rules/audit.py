@@ -63,7 +63,8 @@ def test01_accuracy(result: Result) -> Iterator[Problem]:
     """
     if "TEST01" not in result.audit_runs or not _complaint(result, "TEST01"):
         return
-    files, folder = result.files, result.dir.audit_accuracy("TEST01")
+    files = result.files
+    folder = result.dir.audit_accuracy("TEST01")
     expected = (*_FALLBACK, layout.ACCURACY_LOG, layout.ACCURACY_TXT)
     if missing := [name for name in expected if name not in files.names(folder)]:
         message = (
@@ -78,7 +79,8 @@ def test01_accuracy(result: Result) -> Iterator[Problem]:
     )
     for metric in result.benchmark.targets(result.scenario):
         allowed = result.benchmark.test01_allowance(metric, result.name)
-        ours, theirs = baseline.get(metric), audited.get(metric)
+        ours = baseline.get(metric)
+        theirs = audited.get(metric)
         if not ours or not theirs:
             yield Problem(f"The two files do not both give {metric}.", folder)
         elif (gap := abs(1 - ours / theirs) * 100) > allowed:
@@ -98,15 +100,15 @@ def speed_matches(result: Result) -> Iterator[Problem]:
     for test, run in result.audit_runs.items():
         if test not in SPEED_TESTS or not (scored := usable_log(result.scored)):
             continue
-        if not (log := usable_log(run)) or _PASS not in result.files.text(
-            result.dir.audit_speed_verdict(test)
-        ):
+        log = usable_log(run)
+        if not log or _PASS not in result.files.text(result.dir.audit_speed_verdict(test)):
             continue
         if run.logged != result.scored.logged:
             yield Problem(f"{test} ran {run.logged}, unlike the scored run.", log.path)
             continue
         key = plain_score(run.logged).key
-        reference, audited = figures.positive(scored, key), figures.positive(log, key)
+        reference = figures.positive(scored, key)
+        audited = figures.positive(log, key)
         if allowed := figures.speed_gap(test, run.logged, reference, audited):
             message = f"{key} is {audited:g}, over {allowed:.0%} from the scored {reference:g}."
             yield Problem(message, log.path, log.line(key))
@@ -136,7 +138,8 @@ def figures_support_the_pass(result: Result) -> Iterator[Problem]:
     for test in result.audit_runs:
         if test in ("TEST04", "TEST06") or _complaint(result, test):
             continue
-        text, path = _verdict(result, test), result.dir.audit_verdict(test)
+        text = _verdict(result, test)
+        path = result.dir.audit_verdict(test)
         for label, limits in _claims(test, result.round.audit(result.benchmark, test)).items():
             for found in re.finditer(rf"{label}(?::| =) (\d{{1,25}}(?:\.\d+)?)", text):
                 if not (figure := replace(limits, name=label, value=float(found[1]))).met:
@@ -147,7 +150,8 @@ def figures_support_the_pass(result: Result) -> Iterator[Problem]:
 
 def _claims(test: str, settings: dict[str, int | float]) -> dict[str, Figure]:
     """The limits on each figure that the test's script prints."""
-    none, some = Figure("", 0, at_most=0), Figure("", 0, at_least=1)
+    none = Figure("", 0, at_most=0)
+    some = Figure("", 0, at_least=1)
     if test == "TEST07":
         least = Figure("", 0, at_least=settings["test07_accuracy_threshold"])
         return {"Accuracy score": least, "'exact_match'": least}
@@ -172,7 +176,8 @@ def test06_log(result: Result) -> Iterator[Problem]:
     if result.files.size(path) == TRUNCATED_BYTES:
         return
     with result.files.open(path) as file:
-        responses, streamed = parse_responses(file, path), result.scenario != "Offline"
+        responses = parse_responses(file, path)
+        streamed = result.scenario != "Offline"
         failed = test06.failures(responses, streamed, result.benchmark.end_tokens, None)
     if failed:
         yield Problem(f"TEST06 records a pass, but {next(iter(failed.values()))}.", path)

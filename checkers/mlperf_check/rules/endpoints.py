@@ -46,7 +46,8 @@ def scenario(run: EndpointsRun) -> Iterator[Problem]:
     only by their folder.
     """
     file, keys = run.setting("effective_scenario", "type")
-    found, wanted = file.get(*keys), run.result.scenario
+    found = file.get(*keys)
+    wanted = run.result.scenario
     offline = str(found).lower() == "offline"
     if wanted not in ("SingleStream", "Interactive") and _TYPES.get(str(found).lower()) != wanted:
         yield Problem(
@@ -103,7 +104,8 @@ def latency(run: EndpointsRun) -> Iterator[Problem]:
 def all_completed(run: EndpointsRun) -> Iterator[Problem]:
     """The run is complete, and no sample failed or went unanswered."""
     summary = run.summary
-    issued, completed = summary.get("n_samples_issued"), summary.get("n_samples_completed")
+    issued = summary.get("n_samples_issued")
+    completed = summary.get("n_samples_completed")
     if failed := summary.get("n_samples_failed"):
         yield Problem(f"{failed} samples failed.", summary.path, summary.line("n_samples_failed"))
     elif summary.get("complete") is False:
@@ -120,7 +122,9 @@ def accuracy(run: EndpointsRun) -> Iterator[Problem]:
     MLCommons' checker compares only Qwen3-VL's. A mean over several data sets is our own estimate,
     so missing the target by that is a warning.
     """
-    result, path, measured = run.result, run.accuracy.path, run.accuracy_figures()
+    result = run.result
+    path = run.accuracy.path
+    measured = run.accuracy_figures()
     official = "F1_HIERARCHICAL" in result.benchmark.accuracy and not result.is_open
     if not run.scored_entries:
         yield Problem("No entry of accuracy_scores has a score.", path, fix="Score the run.")
@@ -150,9 +154,8 @@ def whole_data_set(run: EndpointsRun) -> Iterator[Problem]:
         keys = next((keys for keys in counts if entry.get(*keys) is not None), None)
         if keys and entry.get("dataset_type") in (None, "accuracy"):
             total += entry.number(*keys)
-    if run.entries and total != (
-        wanted := run.result.benchmark.accuracy_count(run.result.scenario)
-    ):
+    wanted = run.result.benchmark.accuracy_count(run.result.scenario)
+    if run.entries and total != wanted:
         yield Problem(f"The run had {total:.0f} samples, not {wanted}.", run.accuracy.path)
 
 
@@ -167,10 +170,8 @@ def audits(run: EndpointsRun) -> Iterator[Problem]:
     result = run.result
     for test in result.benchmark.audits:
         if test == "TEST09":
-            limits, keys = (
-                result.round.audit(result.benchmark, test),
-                ("output_sequence_lengths", "avg"),
-            )
+            limits = result.round.audit(result.benchmark, test)
+            keys = ("output_sequence_lengths", "avg")
             low, high = limits["test09_min_output_tokens"], limits["test09_max_output_tokens"]
             mean = Figure("The mean answer", run.summary.number(*keys), "tokens", low, high)
             if not mean.met:

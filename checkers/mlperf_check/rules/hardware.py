@@ -43,10 +43,8 @@ def _count(file: Fields, field: str) -> int | None:
 
 
 def _contradictions(file: Fields) -> Iterator[tuple[str, str]]:
-    name, count = (
-        str(file.get("accelerator_model_name") or ""),
-        _count(file, "accelerators_per_node"),
-    )
+    name = str(file.get("accelerator_model_name") or "")
+    count = _count(file, "accelerators_per_node")
     if count is not None and name and bool(count) == bool(_NOTHING.fullmatch(name)):
         yield "accelerators_per_node", f"There are {count} accelerators, and their model is {name}."
     models = _ACCELERATORS.keys() & re.split(r"[^A-Z0-9]+", name.upper())
@@ -57,7 +55,8 @@ def _contradictions(file: Fields) -> Iterator[tuple[str, str]]:
     stated = str(file.get("accelerator_memory_configuration"))
     if (kinds := re.findall("HBM|GDDR|LPDDR", stated.upper())) and memory not in kinds:
         yield "accelerator_memory_configuration", f"The {model} has {memory} memory, not {stated}."
-    size, named = _gigabytes(file.get("accelerator_memory_capacity")), _gigabytes(name)
+    size = _gigabytes(file.get("accelerator_memory_capacity"))
+    named = _gigabytes(name)
     known = (named,) if named else sizes
     # A driver reports a little under the marketed size.
     if size and not any(0.92 <= size / whole <= 1.03 for whole in known):
@@ -100,7 +99,8 @@ def enough_bandwidth(result: Result) -> Iterator[Problem]:
 
     Both sides are given every benefit: one byte a value, and every card as fast as the fastest.
     """
-    file, log = result.system.description, usable_log(result.scored)
+    file = result.system.description
+    log = usable_log(result.scored)
     if (
         result.is_open
         or result.system.type != "datacenter"

@@ -12,6 +12,7 @@ from mlperf_check.subjects import Result, System
 
 _SYSTEM = "Submission Rules 5.7"
 _MEASUREMENTS = "Submission Rules 5.8"
+_TRAINING = re.compile(r"(?<!no )\b(prun|distill|fine-?tun)", re.IGNORECASE)
 _FILL_IN = 'Fill it in. Write a zero as "0".'
 
 
@@ -121,8 +122,6 @@ def no_retraining(result: Result) -> Iterator[Problem]:
         return
     if re.match(r"\s*(y|yes|true|1)\b", str(file.get("retraining")), re.IGNORECASE):
         yield Problem("It declares retraining.", file.path, file.line("retraining"))
-    elif re.search(
-        r"(?<!no )\b(prun|distill|fine-?tun)", str(file.get("weight_transformations")), re.I
-    ):
+    elif _TRAINING.search(str(file.get("weight_transformations"))):
         message = "weight_transformations names pruning or training."
         yield Problem(message, file.path, file.line("weight_transformations"), severity="warning")

@@ -29,7 +29,8 @@ def marked_as_network(system: System) -> Iterator[Problem]:
     MLCommons' checker fails a JSON boolean, and asks for the network fields even beside "false".
     """
     file, division = system.description, system.submitter.dir.division
-    stated, line = file.get("is_network"), file.line("is_network")
+    stated = file.get("is_network")
+    line = file.line("is_network")
     if stated is not None and not isinstance(stated, str):
         yield Problem("is_network must be text, in quotes.", file.path, line)
     elif division != "open" and system.is_network != (division == "network"):

@@ -161,7 +161,8 @@ def answer_length(result: Result) -> Iterator[Problem]:
 
     Tokens are the score, so padding raises it, and shorter answers than were judged flatter it.
     """
-    log, cap = usable_log(result.scored), result.benchmark.max_new_tokens
+    log = usable_log(result.scored)
+    cap = result.benchmark.max_new_tokens
     if not (log and cap and result.scored.logged in ("Offline", "Server")):
         return
     key = result.benchmark.score(result.scenario).key

@@ -51,9 +51,8 @@ def documented(power: PowerRun) -> Iterator[Problem]:
     files, config = power.result.files, power.result.dir.config
     folders = [config.rsplit("/", up)[0] for up in range(4)]
     found = {n.partition(".")[0] for f in folders for n, size in files.names(f).items() if size}
-    if missing := [
-        f"{name}.md" for name in ("analyzer_table", "power_settings") if name not in found
-    ]:
+    missing = [f"{name}.md" for name in ("analyzer_table", "power_settings") if name not in found]
+    if missing:
         yield Problem(f"There is no {' or '.join(missing)}.", config)
 
 

@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Iterator
+from operator import sub
 
 from mlperf_check.logs.power import Message
 from mlperf_check.power import PowerRun
@@ -38,7 +39,8 @@ def approved_tools(power: PowerRun) -> Iterator[Problem]:
 def _meter_faults(power: PowerRun) -> Iterator[str]:
     approved, messages = power.result.round.power, power.server.ptd_messages
     identity = next((message.reply for message in messages if message.cmd == "Identify"), "")
-    version, meter = re.search(r"version=([^-]+)-", identity), identity.partition(",")[0]
+    version = re.search(r"version=([^-]+)-", identity)
+    meter = identity.partition(",")[0]
     if not version or version[1] not in approved.ptd_versions:
         yield f"PTDaemon is not version {' or '.join(approved.ptd_versions)}."
     if meter not in approved.meters:
@@ -121,9 +123,7 @@ def clocks_agree(power: PowerRun) -> Iterator[Problem]:
         )
         if len(ours) < 3 or len(ours) != len(theirs):
             yield Problem(f"The {name} phase is not recorded whole.", power.result.dir.power)
-        elif (
-            gap := max(abs(a - b) for a, b in zip(ours, theirs, strict=True))
-        ) > _CLOCK_TOLERANCE_S:
+        elif (gap := max(map(abs, map(sub, ours, theirs)))) > _CLOCK_TOLERANCE_S:
             yield Problem(f"The clocks differ by {gap:.3g} s in {name}.", power.result.dir.power)
         # The official check allows for an hour of daylight saving.
         elif not all(
@@ -149,7 +149,9 @@ def meter_log(power: PowerRun) -> Iterator[Problem]:
     MLCommons' checker passes over the first and last 800 seconds of the load, and such runs have
     been accepted. There, uncertainty is a warning.
     """
-    log, path, load = power.ptd_log, power.path("ptd_logs.txt"), power.testing
+    log = power.ptd_log
+    path = power.path("ptd_logs.txt")
+    load = power.testing
     mark = re.escape(f": Go with mark '{power.server.session_name}_ranging'")
     begin, opening = next(log.find(mark), (None, None))
     end, closing = next(log.find(": Completed test", opening.end() if opening else 0), (None, None))

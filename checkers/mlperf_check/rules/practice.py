@@ -116,9 +116,8 @@ def rag_settings(result: Result) -> Iterator[Problem]:
         return
     usual = (layout.ACCURACY_LOG, "measurements.json", "mlperf_log_trace.json")
     names = (name for _, folder in result.files.walk(result.dir.path) for name in folder.files)
-    if result.name.endswith("qna") and not any(
-        n.endswith(".json") and n not in usual for n in names
-    ):
+    own_logs = (name for name in names if name.endswith(".json") and name not in usual)
+    if result.name.endswith("qna") and not any(own_logs):
         yield Problem("The detailed JSON log is missing.", result.dir.path)
     for path, text in _texts(result.files, [f"{result.dir.config}/{layout.README}"]):
         for name, wanted in _RAG_SETTINGS.items():

@@ -148,8 +148,10 @@ def equal_issue(run: Run) -> Iterator[Problem]:
 def approved_loadgen(result: Result) -> Iterator[Problem]:
     """LoadGen is a known revision, no older than the round's seeds."""
     if log := usable_log(result.scored):
-        date, since = str(log.get("loadgen_git_commit_date")), result.round.loadgen_since
-        version, line = log.get("loadgen_version"), log.line("loadgen_version")
+        date = str(log.get("loadgen_git_commit_date"))
+        since = result.round.loadgen_since
+        version = log.get("loadgen_version")
+        line = log.line("loadgen_version")
         if not re.match(r"\d{4}-\d\d-\d\d", date):
             yield Problem(f"LoadGen {version} does not name its commit.", log.path, line)
         elif since and date < since:
@@ -191,7 +193,8 @@ def user_conf_as_run(result: Result) -> Iterator[Problem]:
         fix = "Write it as: model.scenario.key = number"
         yield Problem("LoadGen would ignore or refuse this line.", path, conf.unusable[0], fix)
 
-    log, name = usable_log(result.scored), result.benchmark.loadgen_name
+    log = usable_log(result.scored)
+    name = result.benchmark.loadgen_name
     if log and (scenario := result.scored.logged) in ("Offline", "Server"):
         models = [f"{name}-interactive"] * (result.scenario == "Interactive") + [name]
         settings = list(filter(None, (conf.lookup(m, scenario, "target_qps") for m in models)))

@@ -30,7 +30,8 @@ def has_results(root: Root) -> Iterator[Problem]:
 
     MLCommons' checker says that a tree without results looks OK.
     """
-    files, misnamed = root.files, misnamed_divisions(root.files)
+    files = root.files
+    misnamed = misnamed_divisions(root.files)
     for name in misnamed:
         yield Problem(
             "This folder holds results, which do not count, since it is not a division.",
@@ -89,7 +90,9 @@ def scenarios(place: Place) -> Iterator[Problem]:
     The open division needs none in particular. A folder is named as the rules spell the scenario,
     or in lower case.
     """
-    name, kind, path = place.benchmark_name(), place.system.type, place.dir.benchmark_path
+    name = place.benchmark_name()
+    kind = place.system.type
+    path = place.dir.benchmark_path
     benchmark = place.round.benchmarks[str(name)]
     offered = benchmark.offered(kind) if kind and not place.is_open else set(SCENARIOS)
     folders = [place.dir.scenario] if place.is_open else place.files.folders(path)
@@ -138,10 +141,7 @@ def source_code(result: Result) -> Iterator[Problem]:
         yield Problem("This folder is missing.", src)
     elif not folder.files and not folder.folders:
         yield Problem("This folder is empty.", src, severity="warning", official=False)
-    elif result.dir.submitter.split and result.dir.benchmark not in (
-        *folder.folders,
-        *folder.files,
-    ):
+    elif result.dir.submitter.split and result.dir.benchmark not in folder.folders | folder.files:
         message = f"There is no code for {result.dir.benchmark}."
         yield Problem(message, src, severity="warning", official=False)
 
@@ -153,9 +153,9 @@ def not_a_rehearsal(result: Result) -> Iterator[Problem]:
     message = "This is a rehearsal, which cannot be submitted."
     if result.files.has(notice):
         yield Problem(message, notice)
-    elif str((system := result.system.description).get("sw_notes")).startswith(
-        layout.REHEARSAL_MARK
-    ):
+        return
+    system = result.system.description
+    if str(system.get("sw_notes")).startswith(layout.REHEARSAL_MARK):
         yield Problem(message, system.path, system.line("sw_notes"))
 
 

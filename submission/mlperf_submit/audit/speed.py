@@ -16,13 +16,15 @@ def verify(case: Case) -> Verdict:
         for name, log in (("scored", scored), (case.test, audited))
         if log["result_validity"] != "VALID"
     ]
-    key, lines = plain_score(case.scenario).key, {}
+    key = plain_score(case.scenario).key
+    lines = {}
     if failures := [
         f"its {name} is not the scored run's" for name in _SAME if scored[name] != audited[name]
     ]:
         misses = []
     elif key in scored and key in audited:  # a stream that is too short has no score
-        ours, theirs = figures.positive(audited, key), figures.positive(scored, key)
+        ours = figures.positive(audited, key)
+        theirs = figures.positive(scored, key)
         lines = {"Reference score": theirs, "Test score": ours}
         if gap := figures.speed_gap(case.test, as_logged(case.scenario), theirs, ours):
             misses.append(f"{key} is {ours:g}, over {gap:.0%} from the scored run's {theirs:g}")

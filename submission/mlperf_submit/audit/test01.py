@@ -39,7 +39,9 @@ def verify(case: Case) -> Verdict:
 
 def _compare(baseline: Path, audited: Path) -> tuple[Counter[str], set[int]]:
     """Whole responses, by their digests. The official script compares only their first bytes."""
-    counts, sampled, known = Counter[str](), set[int](), dict[int, bytes]()
+    counts = Counter[str]()
+    sampled = set[int]()
+    known = dict[int, bytes]()
     for response in read_responses(baseline):
         counts["num_acc_log_entries"] += 1
         counts["num_acc_log_duplicate_keys"] += response.qsl_idx in known
@@ -50,9 +52,8 @@ def _compare(baseline: Path, audited: Path) -> tuple[Counter[str], set[int]]:
         if response.qsl_idx in known:
             sampled.add(response.qsl_idx)
             counts["num_perf_log_qsl_idx_match"] += 1
-            counts["num_perf_log_data_mismatch"] += known[response.qsl_idx] != _digest(
-                response.data
-            )
+            differs = known[response.qsl_idx] != _digest(response.data)
+            counts["num_perf_log_data_mismatch"] += differs
         else:
             counts["num_missing_qsl_idxs"] += 1
     return counts, sampled

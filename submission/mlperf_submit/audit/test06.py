@@ -6,7 +6,8 @@ from mlperf_submit.audit.verdict import Case, Verdict
 
 
 def verify(case: Case) -> Verdict:
-    log, streamed = case.responses, case.scenario != "Offline"
+    log = case.responses
+    streamed = case.scenario != "Offline"
     failed = test06.failures(read_responses(log), streamed, case.end_tokens, case.id_bytes)
     outcomes: dict[str, object] = {check: check not in failed for check in test06.CHECKS}
     outcomes |= {} if streamed else {test06.FIRST_TOKEN: "Skipped"}

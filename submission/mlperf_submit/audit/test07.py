@@ -5,7 +5,8 @@ from mlperf_submit.audit.verdict import Case, Verdict, report
 
 
 def verify(case: Case) -> Verdict:
-    scores, least = case.score(case.responses, None), case.settings["test07_accuracy_threshold"]
+    scores = case.score(case.responses, None)
+    least = case.settings["test07_accuracy_threshold"]
     score = parse_scores(scores, ["exact_match"]).readings[0].value
     lines = {"Accuracy score": score, "Accuracy threshold": least}
     text = f"{scores}\n{report(lines, passed=score >= least)}"

@@ -65,7 +65,8 @@ class Keeper:
         session, ready, root = self.session, self.session.ready, self.session.store.root
         system = ready.system
         engine = vars(session).get("engine")  # asking for one that is not set up could take minutes
-        ledger, slots = Ledger(ready, session.store, engine), imports.needed(system, session.store)
+        ledger = Ledger(ready, session.store, engine)
+        slots = imports.needed(system, session.store)
         kept = {attempt.folder for attempt in map(ledger.finished, slots) if attempt}
         beside = {other for folder in kept for other in folder.parent.iterdir()}
         description = describe(system, ready.hardware, engine.software if engine else {})

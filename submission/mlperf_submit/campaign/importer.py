@@ -46,7 +46,8 @@ def import_runs(
     system: System, store: Store, paths: Sequence[Path], hints: Hints
 ) -> list[tuple[Found, bool]]:
     """Each run, and whether it was new. If any cannot be used, none is imported."""
-    checklist, found = Checklist(), dict[str, Found]()
+    checklist = Checklist()
+    found = dict[str, Found]()
     for marker in _markers(paths):
         run = checklist.attempt("logs", partial(_recognise, system, marker, hints))
         if run and (other := found.setdefault(run.slot.name, run)) is not run:
@@ -91,7 +92,8 @@ def _loadgen(system: System, marker: Path, hints: Hints) -> Found:
     log = read_detail(folder)
     benchmark = _benchmark(system, marker, hints, log.get("qsl_reported_total_count"))
     possible = [name for name in SCENARIOS if as_logged(name) == log["effective_scenario"]]
-    limits, ttft = benchmark.rules.token_limits, log.get("requested_server_ttft_latency")
+    limits = benchmark.rules.token_limits
+    ttft = log.get("requested_server_ttft_latency")
     fitting = [s for s in possible if s in limits and limits[s].ttft_ms * NS_PER_MS == ttft]
     scenario = _scenario(benchmark, marker, hints, fitting or possible)
     if log["effective_test_mode"] == "AccuracyOnly":

@@ -67,7 +67,8 @@ def _unpacked(campaigns: Sequence[Campaign], packed: Packed, again: str) -> Subj
         own = tuple(result for result in packed.report.results if result.path.startswith(place))
         report = replace(packed.report, results=own)
         trees.append(read_tree(str(one.root / "tree"), report, one.round, EXPECTED_CODES))
-    systems, results = (s for t in trees for s in t.systems), (r for t in trees for r in t.results)
+    systems = (s for t in trees for s in t.systems)
+    results = (r for t in trees for r in t.results)
     tree = Tree(tuple(systems), tuple(results), trees[0].reasons)
     return _subject(campaigns[0].root.parent.name, tree, packed, campaigns, again)
 
@@ -118,7 +119,8 @@ def _subject(
 
 
 def _unfinished(workdir: Path, dossier: Dossier | None, *problems: Step) -> Subject:
-    campaign, board = _campaign(workdir, dossier), read_board(workdir)
+    campaign = _campaign(workdir, dossier)
+    board = read_board(workdir)
     state: str = board.state
     if dossier:  # another command, such as `doctor`, may have used the board since
         is_live = dossier.process and dossier.process == board.process
@@ -145,7 +147,8 @@ def _unfinished(workdir: Path, dossier: Dossier | None, *problems: Step) -> Subj
 
 
 def _campaign(workdir: Path, dossier: Dossier | None) -> Campaign:
-    root, board = read_store(workdir).root, read_board(workdir)
+    root = read_store(workdir).root
+    board = read_board(workdir)
     if not dossier:  # so far only `import`, `doctor` or `tune` has used it
         system = System("", "", workdir.resolve().name, {})
         runs = [_run(root, row, ()) for row in board.runs or _imported(root)]

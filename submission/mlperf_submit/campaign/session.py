@@ -99,7 +99,8 @@ class Session:
         written = {}
         with self._conductor() as conductor:
             for slot in tests:
-                attempt, judgement = conductor.ledger.finished(slot), conductor.judgement(slot)
+                attempt = conductor.ledger.finished(slot)
+                judgement = conductor.judgement(slot)
                 assert attempt and judgement
                 target = folder / slot.benchmark.name / slot.scenario.name / slot.kind
                 write_judged(attempt.folder, target, slot.kind, judgement.files)
@@ -154,12 +155,14 @@ class Session:
             yield Conductor(ledger, servers, self.progress, self.board)
 
     def _benchmark(self, conductor: Conductor, config: BenchmarkConfig) -> BenchmarkContents:
-        papers, inputs = self.ready.papers[config.name], self.ready.inputs.get(config.name)
+        papers = self.ready.papers[config.name]
+        inputs = self.ready.inputs.get(config.name)
         results, slots = [], self._slots
         for scenario in config.scenarios:
             runs, verdicts, notes = {}, {}, {}
             for slot in (slot for slot in slots if slot.scenario is scenario):
-                attempt, judgement = conductor.ledger.finished(slot), conductor.judgement(slot)
+                attempt = conductor.ledger.finished(slot)
+                judgement = conductor.judgement(slot)
                 if not attempt:
                     message = f"{slot.name} went stale while the campaign ran."
                     raise RunFailed(message, "Leave the servers as they are, and run it again.")

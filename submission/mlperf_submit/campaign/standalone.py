@@ -29,7 +29,8 @@ def score(
     only: Collection[int] | None = None,
 ) -> str:
     """`system` has the one benchmark. Its data may be any, and the log may answer part of it."""
-    (config,), log = system.benchmarks, _whole(log)
+    (config,) = system.benchmarks
+    log = _whole(log)
     workload = workload_of(system, config)
     if config.data.path.name == _NOT_GIVEN:
         raise BadInput("Scoring needs the data that the run used.", "Give --data.")
@@ -40,9 +41,8 @@ def score(
     feed = load_feed(
         system, replace(config, more_data={role: config.data}), role, None, strict=False
     )
-    text = replace(make_marker(system, config, feed, checkpoint), id_bytes=id_bytes).score(
-        log, only
-    )
+    marker = replace(make_marker(system, config, feed, checkpoint), id_bytes=id_bytes)
+    text = marker.score(log, only)
     if config.reference_python and only is None:
         return reference_scores(system, config, workload, checkpoint, log, feed.path, text)
     return text

@@ -23,6 +23,8 @@ from mlperf_submit.progress import Progress
 from mlperf_submit.report.origins import write_origins
 from mlperf_submit.report.page import write_page
 
+_SHARED = ("round", "submitter", "mode")  # by the systems of one tarball
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -97,13 +99,10 @@ def _packed(done: Package, workdir: Path) -> Packed:
 
 
 def _require_compatible(systems: list[System]) -> System:
-    first, seen = systems[0], set()
+    first = systems[0]
+    seen = set()
     for system in systems:
-        if (system.round, system.submitter, system.mode) != (
-            first.round,
-            first.submitter,
-            first.mode,
-        ):
+        if any(getattr(system, key) != getattr(first, key) for key in _SHARED):
             message = (
                 f"Its round, submitter or kind of rehearsal differs from {first.document.path}."
             )

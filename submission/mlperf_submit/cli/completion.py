@@ -21,7 +21,8 @@ def completion(context: click.Context, shell: str) -> None:
       eval "$(mlperf-submit completion bash)"    # in ~/.bashrc; likewise for zsh
       mlperf-submit completion fish > ~/.config/fish/completions/mlperf-submit.fish
     """
-    script, root = get_completion_class(shell), context.find_root().command
+    script = get_completion_class(shell)
+    root = context.find_root().command
     assert script
     click.echo(script(root, {}, "mlperf-submit", "_MLPERF_SUBMIT_COMPLETE").source())
 

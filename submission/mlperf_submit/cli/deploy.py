@@ -41,7 +41,8 @@ def deploy(
     from mlperf_submit.progress import Progress
     from mlperf_submit.runs import Devices
 
-    (system, _), progress = options.load(name, None), Progress()
+    (system, _) = options.load(name, None)
+    progress = Progress()
     is_json = output_format == "json"
     if delete:
         removed = job.remove(system, progress)

@@ -56,7 +56,8 @@ def describe(
     from mlperf_submit.files import write_atomically
     from mlperf_submit.progress import Progress
 
-    system, progress = load_system(find_system_file(name)), Progress()
+    system = load_system(find_system_file(name))
+    progress = Progress()
     if earlier:
         system = replace(system, earlier=read_earlier(earlier))
     description = describe_now(system, progress)

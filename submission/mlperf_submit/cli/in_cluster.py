@@ -35,7 +35,8 @@ def ask(system: "System") -> None:
         from mlperf_submit.campaign import deploy
         from mlperf_submit.progress import Progress
 
-        context, progress = click.get_current_context(), Progress()
+        context = click.get_current_context()
+        progress = Progress()
         words = deploy.in_the_job(system, str(context.command.name), list(_options(context)))
         if (output := deploy.remote(system, progress).ask(words)) is not None:
             click.echo(output, nl=False)
@@ -49,6 +50,7 @@ def _options(context: click.Context) -> Iterator[str]:
         name = str(option.name)
         is_typed = context.get_parameter_source(name) is ParameterSource.COMMANDLINE
         if isinstance(option, click.Option) and is_typed and name != "workdir":
-            flag, value = max(option.opts, key=len), context.params[name]
+            flag = max(option.opts, key=len)
+            value = context.params[name]
             values = value if option.multiple else [value]
             yield from ([flag] if option.is_flag else (f"{flag}={one}" for one in values))

@@ -34,7 +34,8 @@ def score(
     from mlperf_submit.campaign import standalone
 
     system = options.benchmark_from(**given)
-    text, rules = standalone.score(system, log, id_bytes), system.benchmarks[0].rules
+    text = standalone.score(system, log, id_bytes)
+    rules = system.benchmarks[0].rules
     measured = figures.accuracy(parse_scores(text, rules.accuracy), rules, "Offline", judged=True)
     if output:
         output.parent.mkdir(parents=True, exist_ok=True)

@@ -74,7 +74,8 @@ def _as_json(outcome: "Outcome") -> str:
 
 
 def _as_text(outcome: "Outcome") -> str:
-    done, benchmarks = outcome.package, [b for own in outcome.contents for b in own.benchmarks]
+    done = outcome.package
+    benchmarks = [b for own in outcome.contents for b in own.benchmarks]
     parts = [text.figures_table(done.report), text.findings_list(done.findings)]
     audits = (
         f"  {b.config.name} {result.scenario} {test}: {result.notes[test]}"

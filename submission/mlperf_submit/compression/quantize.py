@@ -97,7 +97,8 @@ def _plan(system: System, config: BenchmarkConfig, request: Request) -> _Plan:
         raise BadInput(f"{model.id} is quantized already.", fix)
     if not checkpoint.config.get("architectures"):
         raise BadInput(f"The config.json of {model.id} names no architecture.", fix)
-    samples, prompts = None, list[bytes]()
+    samples = None
+    prompts = list[bytes]()
     if scheme.needs_samples or request.kv_cache:
         samples, prompts = calibration_samples(
             system, config, checkpoint, request.data, request.samples
@@ -134,7 +135,8 @@ def _made_before(output: Path, plan: _Plan) -> Quantization:
 
 def _compress(plan: _Plan, request: Request, scratch: Path, progress: Progress) -> dict[str, Any]:
     """Leaves the checkpoint in scratch/model. Returns the device and the software that made it."""
-    checkpoint, python = plan.checkpoint, _python(request.python, progress)
+    checkpoint = plan.checkpoint
+    python = _python(request.python, progress)
     with progress.step(f"Fetching the weights of {checkpoint.model.id}", quiet=True):
         source = download(checkpoint.model, (_WEIGHTS, *_COMPANIONS))
     job = {

@@ -38,7 +38,8 @@ def read_benchmark(
     def path(key: str) -> Path | None:
         return locate(document, data[key]) if key in data else None
 
-    rules, python = round_.benchmarks[official], data.get("reference_python")
+    rules = round_.benchmarks[official]
+    python = data.get("reference_python")
     model = data["model"] if isinstance(data["model"], dict) else {"id": data["model"]}
     fields = schemas.fields("measurements")
     return BenchmarkConfig(
@@ -79,7 +80,8 @@ class _Scenarios:
 
     def read(self) -> tuple[ScenarioConfig, ...]:
         keys, data = ("benchmarks", self.name), self.top["benchmarks"][self.name]
-        offered, common = self._offered(), self._flags(keys, data)
+        offered = self._offered()
+        common = self._flags(keys, data)
         found: dict[Scenario, ScenarioConfig] = {}
         for written, own in data["scenarios"].items():
             at = (*keys, "scenarios", written)
@@ -87,9 +89,11 @@ class _Scenarios:
                 raise self.document.unknown(at, written, offered, "a scenario that can be run here")
             if name in found:
                 raise self.document.error(at, f"{name} is set twice.", "Keep one.")
-            flags, least = common | self._flags(at, own), own.get("min_duration_seconds", 0)
+            flags = common | self._flags(at, own)
+            least = own.get("min_duration_seconds", 0)
             harness = HarnessSettings(**data.get("harness", {}) | own.get("harness", {}))
-            rate, minutes = self._rate(at, name, own), own.get("search_minutes")
+            rate = self._rate(at, name, own)
+            minutes = own.get("search_minutes")
             space = {**self._space(keys, data), **self._space(at, own)}
             found[name] = ScenarioConfig(name, rate, flags, least, harness, minutes, space)
         missing = self.rules.missing_scenarios(self.top["system"]["type"], set(found))

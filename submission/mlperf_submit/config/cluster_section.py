@@ -27,7 +27,8 @@ def read_cluster(document: Document, top: dict[str, Any], broken: list[BadInput]
     if "url" in data:
         data["url"] = data["url"].rstrip("/").removesuffix("/v1")
     if prefill := data.get("prefill"):
-        at, written = (*AT, "prefill", "vllm"), prefill.get("vllm", {})
+        at = (*AT, "prefill", "vllm")
+        written = prefill.get("vllm", {})
         flags = read_flags(document, at, written, top["division"], broken)
         data["prefill"] = prefill | {"vllm": flags}
     if data.get("scheduling") == "prefix":

@@ -97,7 +97,8 @@ def _system(document: Document, data: dict[str, Any], rehearse: bool, simulate: 
     round_ = load_round(round_file or data["round"])
     broken: list[BadInput] = []
     engine = _engine(document, data, broken)
-    rehearsal, about = data.get("rehearsal", {}), data["system"]
+    rehearsal = data.get("rehearsal", {})
+    about = data["system"]
     mode = Mode.REHEARSAL if rehearse or rehearsal.get("always") else Mode.FULL
     benchmarks = [
         read_benchmark(document, data, name, round_, broken) for name in data["benchmarks"]

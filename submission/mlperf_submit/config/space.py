@@ -24,7 +24,8 @@ def read_space(
     for group, settings in written.items():
         for key, given in settings.items():
             at = (*keys, group, key)
-            name, values = key, _values(document, at, given)
+            name = key
+            values = _values(document, at, given)
             if group == "vllm":
                 name, values = _flag(document, at, values, top["division"])
             elif group == "env":

@@ -83,7 +83,8 @@ def head_of(settings: Mapping[str, Any]) -> str | None:
 
 
 def drafting(settings: Mapping[str, Any]) -> Drafting:
-    method, head = str(settings.get("method", _UNKNOWN)), head_of(settings)
+    method = str(settings.get("method", _UNKNOWN))
+    head = head_of(settings)
     if head:
         head = re.sub(r"^/.*/", "", head) + (
             f"@{settings[REVISION]}" if REVISION in settings else ""

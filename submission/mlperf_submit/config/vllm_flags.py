@@ -64,7 +64,8 @@ def read_flags(
         name, dot, inner = re.sub(_DASHES, "-", key).lstrip("-").partition(".")
         name = _LONG_NAMES.get(name, name.replace("_", "-"))
         if name.startswith("no-") and isinstance(value, bool):
-            name, value = name.removeprefix("no-"), not value
+            name = name.removeprefix("no-")
+            value = not value
         if (name, value) == ("load-format", "dummy"):
             message = "load-format dummy serves random weights."
             broken.append(document.error((*keys, key), message, "Remove it."))
@@ -80,7 +81,8 @@ def read_flags(
         if name in (speculation.FLAG, *speculation.SHORTHANDS):
             own = _speculative(document, (*keys, key), speculation.settings_in(name, inner, value))
             if division == "closed":
-                message, fix = f"{name} cannot be set.", "The closed division's rules fix it."
+                message = f"{name} cannot be set."
+                fix = "The closed division's rules fix it."
                 broken.append(
                     speculation.Unjudged(*document.error((*keys, key), message, fix).args)
                 )

@@ -63,7 +63,10 @@ class _Run:
         kind = RequestOutputKind.DELTA if streams else RequestOutputKind.FINAL_ONLY
         sampling = SamplingParams(**fields, detokenize=False, output_kind=kind)
         prompt = {"type": "token", "prompt_token_ids": json.loads(self._prompts[index])}
-        ids, reason, began, first = array("i"), None, time.monotonic(), 0.0
+        ids = array("i")
+        reason = None
+        began = time.monotonic()
+        first = 0.0
         async for output in self._engine.generate(prompt, sampling, f"{id(self)}-{sample}"):
             ids.extend(output.outputs[0].token_ids)
             reason = output.outputs[0].finish_reason

@@ -22,7 +22,8 @@ def _bound(devices: Devices, nodes: set[int | None]) -> Placement:
     fix = "List a node for each replica under engine.numa, or remove it."
     if None in nodes:
         raise NotReady("This machine does not say which NUMA node a replica's GPUs are on.", fix)
-    known, lists = sorted(node for node in nodes if node is not None), []
+    known = sorted(node for node in nodes if node is not None)
+    lists = []
     for node in known:
         path = NODES / f"node{node}/cpulist"
         if not (cpus := path.read_text().strip() if path.exists() else ""):

@@ -120,7 +120,8 @@ class ServerEngine:
                     running.enter_context(self.launcher.start(model, words, place, own))
                 )
                 lines.append(self.launcher.shown(model, words, place) + " &" * (len(places) > 1))
-            group, name = Group(replicas), next(iter(self.software))
+            group = Group(replicas)
+            name = next(iter(self.software))
             with self.progress.step(f"Starting {name} with {model.id}") as step:
                 self._wait_for_health(apis, group, step)
             card = apis[0].model(model.id)

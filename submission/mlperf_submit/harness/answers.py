@@ -96,7 +96,8 @@ class Answer:
 
     def finish(self) -> int:
         """How many tokens it had."""
-        count, reason = self._counted if self._as_text else len(self.ids), self._reason
+        count = self._counted if self._as_text else len(self.ids)
+        reason = self._reason
         if reason is None:
             raise Broken(f"the answer ended after {count} tokens with no finish_reason")
         if reason not in ("stop", "length"):

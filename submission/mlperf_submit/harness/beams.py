@@ -35,7 +35,8 @@ async def search(
     step: Step, prompt: Sequence[int], width: int, lengths: range, ends: Collection[int]
 ) -> Sequence[int]:
     """`step` gives the likeliest next tokens of some texts. `lengths` are those allowed."""
-    running, ended = [_Beam(0, ())], list[_Beam]()
+    running = [_Beam(0, ())]
+    ended = list[_Beam]()
     for length in range(1, lengths.stop):
         nexts = await step([[*prompt, *beam.ids] for beam in running])
         candidates = [

@@ -52,7 +52,8 @@ class Pool:
         task.add_done_callback(self._connecting.discard)
 
     async def _connect(self, request: bytes, listener: Listener) -> None:
-        loop, (host, port) = asyncio.get_running_loop(), self._address
+        loop = asyncio.get_running_loop()
+        (host, port) = self._address
         try:
             _, connection = await loop.create_connection(
                 lambda: _Connection(self), str(host), port, ssl=self._tls
@@ -87,7 +88,8 @@ class _Connection(asyncio.Protocol):
     def send(self, request: bytes, listener: Listener, *, is_reused: bool) -> None:
         if self._transport.is_closing():
             return listener.on_broken("the server closed it at once")
-        self._listener, self._unanswered = listener, request if is_reused else None
+        self._listener = listener
+        self._unanswered = request if is_reused else None
         self._is_chunked = self._has_length = self._ends_by_closing = self._is_complete = False
         return self._transport.write(request)
 
@@ -96,7 +98,8 @@ class _Connection(asyncio.Protocol):
             held += data
             if held[-_END_BYTES:] != _MAY_END_A_BODY and len(held) < _MOST_HELD_BYTES:
                 return
-            data, self._held = bytes(held), None
+            data = bytes(held)
+            self._held = None
         self._unanswered = None
         self._parse(data)
 

@@ -26,7 +26,8 @@ def run_test(job: Job, folder: Path, sample_count: int, issue: Issue) -> None:
 
     `issue` must not raise: LoadGen would crash.
     """
-    settings, conf = lg.TestSettings(), str(folder / job.user_conf)
+    settings = lg.TestSettings()
+    conf = str(folder / job.user_conf)
     if code := settings.FromConfig(conf, job.loadgen_name, job.scenario, _USER_CONF):
         raise RuntimeError(f"LoadGen cannot read {job.user_conf} (code {code})")
     for name, seed in job.seeds.items():  # for a round that is newer than the wheel

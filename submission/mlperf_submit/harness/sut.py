@@ -31,7 +31,8 @@ class SystemUnderTest:
         self._count = len(prompts)
         self._lengths = _lengths(job, prompts) if job.sort_by_length else None
         # Each is written by one thread only, so neither needs a lock.
-        self._sent, self._answered = [0] * len(job.urls), [0] * len(job.urls)
+        self._sent = [0] * len(job.urls)
+        self._answered = [0] * len(job.urls)
         self._turns = cycle(links)
         self._query: tuple[Sequence[int], Sequence[int]] = (), ()
         self._waiting: Iterator[Sequence[int]] | None = None  # Offline's batches that are not sent
@@ -44,7 +45,8 @@ class SystemUnderTest:
 
     def run(self) -> Status:
         """Returns when the test ends or first fails. After a failure LoadGen is still waiting."""
-        status, poller = self._status, select.epoll()
+        status = self._status
+        poller = select.epoll()
         by_number = {link.fileno(): link for link in (*self._links, self._woken)}
         for number in by_number:
             poller.register(number, select.EPOLLIN)
@@ -53,7 +55,8 @@ class SystemUnderTest:
         threading.Thread(target=self._test, daemon=True).start()
         # A write to disk can take milliseconds, which would be counted in latencies.
         writer = ThreadPoolExecutor(1)
-        saving, due = writer.submit(self._save, *self._snapshot()), 0.0
+        saving = writer.submit(self._save, *self._snapshot())
+        due = 0.0
         while not self._has_ended and not status.failure:
             for number, _ in poller.poll(_TICK_SECONDS):
                 if (link := by_number[number]) is self._woken:
@@ -64,7 +67,8 @@ class SystemUnderTest:
                 self._fill_the_window(self._waiting)
             if (now := time.monotonic()) > due and saving.done():
                 saving.result()
-                saving, due = writer.submit(self._save, *self._snapshot()), now + _TICK_SECONDS
+                saving = writer.submit(self._save, *self._snapshot())
+                due = now + _TICK_SECONDS
         saving.result()
         self._save(*self._snapshot())
         return status
@@ -130,7 +134,10 @@ class SystemUnderTest:
         if not new:
             return self._lose(link)
         data, status = self._unread[link] + new, self._status
-        firsts, answers, start, size = [], [], 0, len(data)
+        firsts = []
+        answers = []
+        start = 0
+        size = len(data)
         counts_tokens = self._job.protocol != "beams"  # LoadGen credits GPT-J a fixed number
         while (at := start + REPLY.size) <= size:
             kind, server, sample, tokens, one, other, length = REPLY.unpack_from(data, start)
@@ -165,11 +172,14 @@ class SystemUnderTest:
             self._status.failure, self._status.is_breakdown = cause, may_pass
 
     def _snapshot(self) -> tuple[Status, bytes]:
-        status, beats, now = copy(self._status), self._beats.values(), time.monotonic()
+        status = copy(self._status)
+        beats = self._beats.values()
+        now = time.monotonic()
         status.silence = now - self._last_heard if status.issued > status.completed else 0
         status.lag = max((lag for lag, _ in beats), default=0)
         status.resent = sum(resent for _, resent in beats)
-        latencies, self._latencies = self._latencies, array("f")
+        latencies = self._latencies
+        self._latencies = array("f")
         return status, latencies.tobytes()
 
     def _save(self, status: Status, latencies: bytes) -> None:

@@ -44,7 +44,9 @@ def work(job: Job, link: socket.socket) -> None:
 
 class Worker(asyncio.Protocol):
     def __init__(self, job: Job) -> None:
-        self.job, self.form, self.prompts = job, form_of(job), Prompts(Path(job.prompts))
+        self.job = job
+        self.form = form_of(job)
+        self.prompts = Prompts(Path(job.prompts))
         self._key = os.environ[job.api_key_env].strip() if job.api_key_env else None
         headers = {"Content-Type": self.form.content_type}
         headers |= {"Authorization": f"Bearer {self._key}"} if self._key else {}
@@ -132,11 +134,13 @@ class _Request:
     def __init__(self, worker: Worker, samples: Samples, server: int) -> None:
         job = worker.job
         self._worker, self._samples, self._server = worker, samples, server
-        most, as_text = job.request["max_tokens"], job.protocol != "tokens"
+        most = job.request["max_tokens"]
+        as_text = job.protocol != "tokens"
         self._answers = [Answer(most, as_text=as_text) for _ in samples]
         self._parts: list[bytes] = []
         self._step: asyncio.Future[bytes] | None = None
-        self._sent_at, self._first_at = time.monotonic(), 0.0
+        self._sent_at = time.monotonic()
+        self._first_at = 0.0
 
     def send(self) -> None:
         prompts = [self._worker.prompts[index] for _, index in self._samples]
@@ -155,7 +159,8 @@ class _Request:
             best = await beams.search(step, prompt, job.request["beams"], lengths, job.end_tokens)
         except BadAnswer as error:
             return self._fail(error)
-        data, times = responses.pack(best, 8), self._times(len(best))
+        data = responses.pack(best, 8)
+        times = self._times(len(best))
         return self._worker.reply(DONE, self._server, sample, len(best), data, *times)
 
     def _post(self, prompt: bytes) -> None:
@@ -184,7 +189,8 @@ class _Request:
                     f"HTTP {status}: {error_message(rest)}"
                 )
             self.on_part(rest)
-            body, self._parts = b"".join(self._parts), []
+            body = b"".join(self._parts)
+            self._parts = []
             if self._step:
                 return self._step.set_result(body)
             if not self._worker.form.is_streamed:
@@ -199,12 +205,14 @@ class _Request:
         self._fail(Broken(f"the connection failed: {cause}"))
 
     def _report(self, sample: int, answer: Answer) -> None:
-        job, count = self._worker.job, answer.finish()
+        job = self._worker.job
+        count = answer.finish()
         if job.protocol != "tokens":
             data = responses.text_response(job.protocol, answer.text)
         else:
             skipped = job.omits_first_token and bool(self._first_at)
-            data, count = responses.pack(answer.ids[skipped:], 4), count - skipped
+            data = responses.pack(answer.ids[skipped:], 4)
+            count = count - skipped
         self._worker.reply(DONE, self._server, sample, count, data, *self._times(count))
 
     def _times(self, tokens: int) -> tuple[float, float]:

@@ -33,7 +33,8 @@ def _fence(text: str, least: int) -> str:
 
 def _code(value: object) -> str:
     text = " ".join(str(value).splitlines())
-    fence, pad = _fence(text, 1), " " * ("`" in text)
+    fence = _fence(text, 1)
+    pad = " " * ("`" in text)
     return f"{fence}{pad}{text}{pad}{fence}"
 
 

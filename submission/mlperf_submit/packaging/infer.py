@@ -56,7 +56,8 @@ def _scenarios(places: list[Place]) -> Iterator[tuple[ResultDir, ResultDir]]:
     for folder in dict.fromkeys(place.dir.benchmark for place in places):
         own = {p.scenario_of(p.dir.scenario): p for p in places if p.dir.benchmark == folder}
         any_one = next(iter(own.values()))
-        name, kind = any_one.benchmark_name(), any_one.system.type
+        name = any_one.benchmark_name()
+        kind = any_one.system.type
         if not name or not kind or kind == "datacenter":
             continue
         missing = any_one.round.benchmarks[name].missing_scenarios(kind, set(map(str, own)))

@@ -52,11 +52,9 @@ def package(trees: Sequence[Path], tarball: Path, options: Options) -> Package:
     """Only a tarball that passed, unpacked again, gets its name."""
     _require_usable(trees, tarball, options)
     with TemporaryDirectory(prefix="mlperf-package-", dir=options.scratch) as scratch:
-        stage, draft, unpacked = (
-            Stage(Path(scratch, "tree")),
-            Path(scratch, "t"),
-            Path(scratch, "u"),
-        )
+        stage = Stage(Path(scratch, "tree"))
+        draft = Path(scratch, "t")
+        unpacked = Path(scratch, "u")
         round_, expected = _prepare(stage, trees, options)
         secrets = tuple(find_secrets(stage.root, options.allowed_secrets))
         write_archive(stage.root, draft)

@@ -28,7 +28,8 @@ def copy_harness(src: Path, image: Image | None) -> str:
 def _installed() -> dict[str, str]:
     """The version of everything that the harness depends on, and nothing else that is installed."""
     found: dict[str, str] = {}
-    waiting, seen = [("mlperf-submit", "all")], set()
+    waiting = [("mlperf-submit", "all")]
+    seen = set()
     while waiting:
         name, extra = waiting.pop()
         seen.add((name, extra))

@@ -69,7 +69,8 @@ def acceptance(run: Path) -> Acceptance | None:
     with (run / METRICS).open(newline="", encoding="utf-8") as file:
         for row in csv.DictReader(file):
             if row["name"] in _COUNTERS and row["value"]:
-                series, value = (row["server"], row["name"], row["labels"]), float(row["value"])
+                series = (row["server"], row["name"], row["labels"])
+                value = float(row["value"])
                 totals[row["name"]] += max(0, round(value - last.get(series, value)))
                 last[series] = value
     found = Acceptance(*(totals[name] for name in _COUNTERS))

@@ -2,6 +2,7 @@
 
 import filecmp
 import json
+import os
 import re
 import shutil
 from collections.abc import Iterator
@@ -82,15 +83,11 @@ class Stage:
             if _CLUTTER.fullmatch(found.name):
                 self.changes.append(Change(inner, "left out: it is not part of a submission"))
                 continue
-            if not (found.is_file() or found.is_dir()) or not found.resolve().is_relative_to(
-                source
-            ):
+            real = Path(os.path.realpath(found))  # `resolve` raises on a loop of links
+            if not (found.is_file() or found.is_dir()) or not real.is_relative_to(source):
                 message = "This is a link that is broken or leaves the tree, or a special file."
                 raise BadInput(message, "Put the real file in its place, or remove it.", found)
-            if (
-                found.parent.resolve().is_relative_to(found.resolve())
-                or inner.count("/") >= MAX_DEPTH
-            ):
+            if found.parent.resolve().is_relative_to(real) or inner.count("/") >= MAX_DEPTH:
                 raise BadInput("This goes round in a circle, or too deep.", "Remove it.", found)
             if found.is_symlink():
                 self.changes.append(Change(inner, "replaced by a copy of what it links to"))
@@ -98,7 +95,8 @@ class Stage:
 
     def _shorten(self, source: Path, folder: str, test: str | None) -> bool:
         """Whether the folder's log and accuracy.txt have been dealt with."""
-        log, text = f"{folder}/{layout.ACCURACY_LOG}", f"{folder}/{layout.ACCURACY_TXT}"
+        log = f"{folder}/{layout.ACCURACY_LOG}"
+        text = f"{folder}/{layout.ACCURACY_TXT}"
         files = Files(str(source))
         if not files.has(log) or not (test or files.has(text)):
             return False  # the check will say what is missing

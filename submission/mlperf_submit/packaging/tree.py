@@ -41,7 +41,8 @@ class _Writer:
 
 def assemble(contents: Contents, root: Path) -> None:
     """Write the tree under `root`, which must not hold one yet."""
-    system, write = contents.system, _Writer(root)
+    system = contents.system
+    write = _Writer(root)
     submitter = SubmitterDir(system.division, system.submitter, system.round.layout == "split")
     write.json(submitter.system_json(system.id), contents.description)
     write.text(submitter.calibration, render("calibration", contents=contents))
@@ -54,11 +55,7 @@ def assemble(contents: Contents, root: Path) -> None:
         write.text(f"{submitter.src}/{system.id}.lock", contents.image.lock.text)
     if system.round_file:
         write.copy(system.round_file.parent, submitter.src, system.round_file.name)
-    if own := {
-        b.config.name: b.config.official
-        for b in contents.benchmarks
-        if b.config.name != b.config.official
-    }:
+    if own := {b.name: b.official for b in system.benchmarks if b.name != b.official}:
         write.json(submitter.model_mapping, own)
     causes = {}
     for benchmark in contents.benchmarks:
@@ -108,7 +105,8 @@ def write_judged(
     source: Path, target: Path, kind: str, verdicts: Mapping[str, str], log: Path | None = None
 ) -> None:
     """The folder of an accuracy run or an audit test, as the official checker reads it."""
-    write, log = _Writer(target), log or source / layout.ACCURACY_LOG
+    write = _Writer(target)
+    log = log or source / layout.ACCURACY_LOG
     logs, responses = (".", ".") if kind == ACCURACY else ("performance/run_1", "accuracy")
     for name, text in verdicts.items():
         write.text(name, text)

@@ -90,7 +90,8 @@ def _interconnect(boards: Sequence[Gpu]) -> dict[str, str]:
         kind, topology = links, "Fully connected mesh"
     elif direct:
         joined = ", ".join(f"{a.index}-{b.index}" for a, b in direct)
-        kind, topology = f"{links} and PCIe", f"Direct links between GPUs {joined}"
+        kind = f"{links} and PCIe"
+        topology = f"Direct links between GPUs {joined}"
     elif any(board.link and not board.peers for board in boards):
         kind, topology = links, ""  # the driver does not say where the links lead
     else:

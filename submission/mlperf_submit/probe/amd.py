@@ -94,7 +94,8 @@ class _Reader:
             return self._ask(query, device, *arguments, key=key)
 
         index = ask("get_gpu_enumeration_info", key="hip_id")  # AMD SMI's own order is not HIP's
-        compute, memory = ask("get_gpu_compute_partition"), ask("get_gpu_memory_partition")
+        compute = ask("get_gpu_compute_partition")
+        memory = ask("get_gpu_memory_partition")
         is_whole = compute in (None, _WHOLE)
         microwatts = ask("get_power_cap_info", key="power_cap")
         ecc_blocks = ask("get_gpu_ecc_enabled")
@@ -133,7 +134,8 @@ class _Reader:
 
 
 def _pcie(static: dict[str, Any]) -> str | None:
-    generation, width = static.get("pcie_interface_version"), static.get("max_pcie_width")
+    generation = static.get("pcie_interface_version")
+    width = static.get("max_pcie_width")
     known = isinstance(generation, int) and isinstance(width, int) and generation and width
     return f"PCIe Gen{generation} x{width}" if known else None
 

@@ -76,9 +76,8 @@ def _gpus(pod: ServingPod) -> tuple[Gpu, ...] | None:
     labels = pod.node_labels
     product = labels.get("nvidia.com/gpu.product", "")
     is_shared = labels.get("nvidia.com/gpu.replicas", "1") != "1" or "MIG" in product
-    is_cut = labels.get("nvidia.com/mig.strategy") == "mixed" or not _amd(
-        labels, "compute-memory-partition", "spx"
-    ).startswith("spx")
+    is_whole = _amd(labels, "compute-memory-partition", "spx").startswith("spx")
+    is_cut = labels.get("nvidia.com/mig.strategy") == "mixed" or not is_whole
     name = product.replace("-", " ") or _amd(labels, "product-name").replace("_", " ")
     if is_shared or is_cut or not (name or _amd(labels, "device-id")):
         return None

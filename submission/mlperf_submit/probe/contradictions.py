@@ -18,7 +18,8 @@ def _differ_in(pattern: str) -> Callable[[str, str], bool]:
     """Both name such a thing, and no name that is declared is, or begins, a detected one."""
 
     def differ(declared: str, detected: str) -> bool:
-        ours, theirs = _found(pattern, detected), _found(pattern, declared)
+        ours = _found(pattern, detected)
+        theirs = _found(pattern, declared)
         shared = any(_refines(a, b) for a in ours for b in theirs)
         return bool(ours and theirs) and not shared
 
@@ -36,7 +37,8 @@ def _gigabytes(text: str) -> float:
 
 def _sizes_differ(declared: str, detected: str) -> bool:
     """The margin covers GB against GiB, and what the firmware keeps for itself."""
-    ours, theirs = _gigabytes(detected), _gigabytes(declared)
+    ours = _gigabytes(detected)
+    theirs = _gigabytes(declared)
     return bool(ours and theirs) and not 0.88 < theirs / ours < 1.13
 
 

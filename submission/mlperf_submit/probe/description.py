@@ -37,7 +37,8 @@ def describe(
     software_origin: Origin = "detected",
 ) -> Description:
     """`software` is the engine's, with the framework first. It is empty if that is not known."""
-    found, software = dict(hardware.facts), software or hardware.software
+    found = dict(hardware.facts)
+    software = software or hardware.software
     if software:
         stack = [f"{n} {version}" for n, version in {**software, **hardware.choice.drivers}.items()]
         found["framework"] = Fact(stack[0], software_origin)

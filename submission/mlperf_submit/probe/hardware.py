@@ -39,7 +39,8 @@ class Hardware:
 
 def probe_hardware(choice: Choice | None) -> Hardware:
     """Without a `choice`, the GPUs are left to be declared."""
-    facts, notes = detected(host.describe_host(sysfs.ROOT)), tuple(host.notes(sysfs.ROOT))
+    facts = detected(host.describe_host(sysfs.ROOT))
+    notes = tuple(host.notes(sysfs.ROOT))
     if choice is None:
         return Hardware(facts, notes)
     facts |= accelerators.describe_accelerators(choice.gpus)

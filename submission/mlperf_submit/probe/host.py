@@ -78,9 +78,8 @@ def _processors(root: Path) -> dict[str, str]:
 
 
 def _processor_name(root: Path) -> str:
-    core = _cpuinfo(root, "CPU implementer") == "0x41" and _ARM_CORES.get(
-        _cpuinfo(root, "CPU part")
-    )
+    is_arms = _cpuinfo(root, "CPU implementer") == "0x41"
+    core = is_arms and _ARM_CORES.get(_cpuinfo(root, "CPU part"))
     return _cpuinfo(root, "model name") or (f"Arm {core}" if core else "")
 
 

@@ -31,10 +31,8 @@ def measurements(
         method = quantization.get("quant_method", "see the checkpoint")
         changes = [record.summary if record else f"quantization ({method})"]
     elif method := flags.get("quantization"):
-        weights, changes = (
-            "fp8" if method == "fp8" else "",
-            [f"quantization ({method}) when loaded"],
-        )
+        weights = "fp8" if method == "fp8" else ""
+        changes = [f"quantization ({method}) when loaded"]
     if (cache := flags.get("kv-cache-dtype", "auto")) != "auto":
         changes.append(f"{cache} KV cache")
     served = "@".join(filter(None, (model.id, model.revision)))

@@ -94,9 +94,8 @@ def _remote_address(device: Any, link: int) -> str:
 
 
 def _host_link(device: Any) -> str:
-    if (
-        chip_to_chip := _ask(pynvml.nvmlDeviceGetC2cModeInfoV, device)
-    ) and chip_to_chip.isC2cEnabled:
+    chip_to_chip = _ask(pynvml.nvmlDeviceGetC2cModeInfoV, device)
+    if chip_to_chip and chip_to_chip.isC2cEnabled:
         return "NVLink-C2C"
     # Not the current generation, which drops while the GPU is idle.
     generation = pynvml.nvmlDeviceGetMaxPcieLinkGeneration(device)

@@ -73,7 +73,8 @@ class Provenance:
 
 
 def provenance_of(checkpoint: Checkpoint) -> Provenance:
-    folder, is_marked = checkpoint.model.folder, REHEARSAL_MARK in checkpoint.config
+    folder = checkpoint.model.folder
+    is_marked = REHEARSAL_MARK in checkpoint.config
     if not folder or not (record := read_quantization(folder)):
         return Provenance(is_rehearsal=is_marked)
     changed = changed_files(folder, record)

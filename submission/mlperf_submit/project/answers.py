@@ -29,7 +29,8 @@ class Question:
 
     def accept(self, answer: str) -> str:
         """The answer as the system file spells it."""
-        answer, rule = answer.strip(), json.loads(SCHEMA.read_bytes())["$defs"]["folder_name"]
+        answer = answer.strip()
+        rule = json.loads(SCHEMA.read_bytes())["$defs"]["folder_name"]
         spelt = {choice.lower(): choice for choice in self.choices}
         if spelt and answer.lower() not in spelt:
             message = f"{answer!r} is not a choice for the {self.key}."
@@ -44,7 +45,8 @@ Ask = Callable[[Question], str]
 
 def gather(name: str, ask: Ask, progress: Progress) -> dict[str, Any]:
     """The template's context, for a project in a folder of this name."""
-    hardware, round_ = _hardware(progress), load_round(round_names()[-1])
+    hardware = _hardware(progress)
+    round_ = load_round(round_names()[-1])
     gpus = hardware.choice.gpus
     progress.note(f"Found {len(gpus)} x {gpus[0].name}." if gpus else "Found no GPU.")
     guess = _plain(name) or "Submitter"

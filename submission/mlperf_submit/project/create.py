@@ -22,7 +22,8 @@ def create(folder: Path, ask: Ask, progress: Progress) -> Path:
     """Returns the system file. The folder may hold other files, and none of them is replaced."""
     if (folder / _LOCK).exists():
         raise BadInput("This is a project already.", "To renew its tools, add --update.", folder)
-    packed, template = wheel.wheel(), bundled(PROJECT_TEMPLATE)
+    packed = wheel.wheel()
+    template = bundled(PROJECT_TEMPLATE)
     answers = gather(folder.resolve().name, ask, progress)
     # Not cookiecutter's main function, which reads and writes files in the user's home.
     context = generate_context(template / "cookiecutter.json")

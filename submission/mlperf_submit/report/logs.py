@@ -68,7 +68,8 @@ def _percentile_plot(title: str, ms: Mapping[float, float], judged: Figure | Non
     def nines(percentile: float) -> float:
         return -math.log10(1 - percentile / 100)
 
-    series, rules = [Series([(nines(p), value) for p, value in ms.items()], "marked line")], []
+    series = [Series([(nines(p), value) for p, value in ms.items()], "marked line")]
+    rules = []
     if judged and (limit := judged.below or judged.at_most):
         rules = [Rule(limit, f"limit at p99: {judged.show(limit)}")]
         series.append(Series([(nines(99), judged.value)], "dots", "good" if judged.met else "bad"))

@@ -64,7 +64,8 @@ class Plot:
 def axis(label: str, values: Iterable[float], *, least_step: float = 0) -> Axis:
     """Round ticks that take in all the values. Add 0 to them for an axis that starts there."""
     known = [value for value in values if abs(value) < _PLAUSIBLE] or [0]
-    low, high = min(known), max(known)
+    low = min(known)
+    high = max(known)
     if high - low <= max(abs(high) * 1e-4, 1e-9):
         low, high = (low - abs(low) / 10, high + abs(high) / 10) if abs(high) > 1e-6 else (0, 1)
     rough = max((high - low) / 5, least_step)

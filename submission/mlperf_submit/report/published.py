@@ -54,10 +54,8 @@ def _from_json(text: str, path: Path) -> Iterator[tuple[int | None, Row]]:
     try:
         entries = json.loads(text)
     except (ValueError, RecursionError) as error:
-        cause, line = (
-            getattr(error, "msg", "it is too deep or long"),
-            getattr(error, "lineno", None),
-        )
+        cause = getattr(error, "msg", "it is too deep or long")
+        line = getattr(error, "lineno", None)
         raise BadInput(f"This is not JSON: {cause}.", _FIX, path, line) from None
     if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
         raise BadInput("This is not a list of results.", _FIX, path)
@@ -113,7 +111,8 @@ def _result(row: Row, path: Path, line: int | None) -> Result:
     round_ = load_round(built_in_name(version) or round_names()[-1])
     official = round_.names().get(row["mlperfmodel"], row["mlperfmodel"])
     scenario = next((name for name in SCENARIOS if name.lower() == row["scenario"].lower()), None)
-    kind, rules = Score("", row["units"]), round_.benchmarks.get(official)
+    kind = Score("", row["units"])
+    rules = round_.benchmarks.get(official)
     if rules and scenario and rules.score(scenario).unit.lower() == row["units"].lower():
         kind = rules.score(scenario)  # which knows that Whisper's "Samples/s" are tokens
 

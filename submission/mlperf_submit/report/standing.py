@@ -29,7 +29,8 @@ class Checked:
 
 def of_tree(tree: Checked) -> Standing:
     errors = [finding for finding in tree.findings if finding.severity == "error"]
-    reasons, again = tree.reasons or (), Step("Then make the tarball.", command=tree.again)
+    reasons = tree.reasons or ()
+    again = Step("Then make the tarball.", command=tree.again)
     valid = sum(result.status == "valid" for result in tree.results)
     tally = f"{valid} of {count(len(tree.results), 'result')} {'is' if valid == 1 else 'are'} valid"
     if errors:
@@ -101,9 +102,7 @@ def _mends(findings: Sequence[Finding]) -> list[Step]:
         by_code[finding.code].append(finding)
     steps = []
     for code, (first, *others) in list(by_code.items())[:_MOST_STEPS]:
-        more = f" There {'are' if others[1:] else 'is'} {len(others)} more of this rule." * bool(
-            others
-        )
+        more = f" This rule has {count(len(others), 'more finding')}." if others else ""
         steps.append(Step(f"{code} in {_short(first.path)}: {first.message}", first.fix + more))
     if (left := len(by_code) - len(steps)) > 0:
         steps.append(Step(f"Findings lists {count(left, 'more rule')} to mend."))

@@ -80,10 +80,8 @@ def _measured(result: Result, runs: Mapping[str, Run], rules: Benchmark, name: S
     scored = runs.get(PERFORMANCE)
     if scored and scored.folder and (scored.folder / layout.DETAIL_LOG).exists():
         with suppress(BadInput):  # a run that broke off has no figures
-            log, kind = (
-                read_detail(scored.folder),
-                rules.score(name),
-            )
+            log = read_detail(scored.folder)
+            kind = rules.score(name)
             measured = replace(
                 result,
                 score=figures.score_figure(log.number(kind.key) / kind.divide_by, kind),

@@ -30,12 +30,15 @@ def over_time(folder: Path) -> Iterator[Plot]:
     def served(name: str) -> list[Trace]:
         return _traces(by_name[f"vllm:{name}"], "value", "server", "labels")
 
-    generated, received = served("generation_tokens_total"), _traces(client, "tokens")
+    generated = served("generation_tokens_total")
+    received = _traces(client, "tokens")
     start = min((t[0][0] for t in (*generated, *received, *_traces(gpus, "time"))), default=0)
     if generated and (len(generated[0]) >= _ENOUGH_SCRAPES or not received):
-        tokens, source = _rate(generated), "Tokens that the servers generated, by their counters."
+        tokens = _rate(generated)
+        source = "Tokens that the servers generated, by their counters."
     else:
-        tokens, source = _rate(received), "Tokens in the answers that the harness had received."
+        tokens = _rate(received)
+        source = "Tokens in the answers that the harness had received."
     yield from _plot("Throughput", "tokens/s", [Series(tokens)], start, source)
 
     queue = [
@@ -77,7 +80,8 @@ def _traces(rows: Iterable[Row], column: str, *source: str) -> list[Trace]:
     found: dict[object, dict[float, float]] = defaultdict(dict)
     for row in rows:
         with suppress(KeyError, ValueError):  # a GPU leaves blank what it does not measure
-            time, value = float(row["time"]), float(row[column])
+            time = float(row["time"])
+            value = float(row[column])
             if math.isfinite(time + value):
                 found[tuple(row[name] for name in source)][time] = value
     return [sorted(trace.items()) for trace in found.values() if len(trace) >= _FEWEST_READINGS]
@@ -85,7 +89,8 @@ def _traces(rows: Iterable[Row], column: str, *source: str) -> list[Trace]:
 
 def _edges(traces: Sequence[Trace]) -> list[float]:
     """Even steps over the time of all the traces, none finer than their readings."""
-    first, last = min(t[0][0] for t in traces), max(t[-1][0] for t in traces)
+    first = min(t[0][0] for t in traces)
+    last = max(t[-1][0] for t in traces)
     steps = min(_MOST_POINTS, max(map(len, traces)) - 1)
     return [first + (last - first) * n / steps for n in range(steps + 1)]
 

@@ -139,7 +139,8 @@ def _study(study: _Study) -> tuple[Plot, Table]:
     ]
     rules, caption = [], "No trial has a score yet."
     if study.best in scored:
-        (first, baseline), best = next(iter(scored.items())), scored[study.best]
+        (first, baseline) = next(iter(scored.items()))
+        best = scored[study.best]
         series.append(Series([(study.best, best)], "dots", "good", "best"))
         rules = [Rule(baseline, "", "quiet")]
         caption = f"Trial {study.best} is the best, with {best:,.6g} {study.unit}."

@@ -37,7 +37,8 @@ class Marker:
 
     def score(self, log: Path, only: Collection[int] | None = None, *, whole: bool = False) -> str:
         """`only` picks samples by their indices. With `whole`, every sample must be answered."""
-        answers, seen = [], set()
+        answers = []
+        seen = set()
         for response in read_responses(log):
             if not 0 <= (index := response.qsl_idx) < len(self.references):
                 message = f"It answers sample {index}, and the data has {len(self.references)}."
@@ -52,10 +53,8 @@ class Marker:
         return self.scorer.report(answers)
 
     def _answer(self, digits: str, index: int, log: Path) -> Answer:
-        width, reference = (
-            self.id_bytes or responses.ID_BYTES[self.protocol],
-            self.references[index],
-        )
+        width = self.id_bytes or responses.ID_BYTES[self.protocol]
+        reference = self.references[index]
         try:
             data = bytes.fromhex(digits)
             if self.protocol == "chat":

@@ -62,8 +62,10 @@ def _score(split: sentences.Splitter, answer: Answer) -> tuple[dict[str, float],
 
 def f1_scores(prediction: str, reference: str) -> dict[str, float]:
     """Both texts have one sentence a line."""
-    our_lines, their_lines = _lines(prediction), _lines(reference)
-    ours, theirs = list(chain(*our_lines)), list(chain(*their_lines))
+    our_lines = _lines(prediction)
+    their_lines = _lines(reference)
+    ours = list(chain(*our_lines))
+    theirs = list(chain(*their_lines))
     # rougeLsum counts each reference word that is in its sentence's LCS with any of ours.
     in_common = Counter(
         line[position]
@@ -114,7 +116,9 @@ def _lcs_positions(reference: Words, prediction: Words) -> Iterator[int]:
     def length(i: int, j: int) -> int:
         return (rows[i] & (1 << j) - 1).bit_count()
 
-    i, j, left = len(reference), len(prediction), rows[-1].bit_count()
+    i = len(reference)
+    j = len(prediction)
+    left = rows[-1].bit_count()
     while left:
         if reference[i - 1] == prediction[j - 1]:
             i, j, left = i - 1, j - 1, left - 1

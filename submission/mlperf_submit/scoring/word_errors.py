@@ -31,7 +31,8 @@ def count_errors(response: str, reference: str) -> tuple[int, int]:
     """The errors, and the words that they are out of."""
     spoken = "".join(character for character in reference if character in ALPHABET)
     heard, said = (normalizer()(text).split() for text in (response, spoken))
-    words, position = len(said), 0
+    words = len(said)
+    position = 0
     while position < min(len(heard), len(said)):
         _join_at(position, said, heard)
         position += 1

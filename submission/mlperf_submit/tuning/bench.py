@@ -63,7 +63,8 @@ class Bench:
         system, slot = with_settings(self.ready.system, self.slot.at(None), settings)
         # Settings that break the engine once are of no use for a submission.
         system = replace(system, engine=replace(system.engine, retries=0))
-        kind, devices = engine_kind(system.engine.kind), self.ready.hardware.choice.devices
+        kind = engine_kind(system.engine.kind)
+        devices = self.ready.hardware.choice.devices
         engine = kind.find(system, devices, self.progress)
         engine = engine or kind.set_up(system, devices, self.progress)
         ledger = Ledger(replace(self.ready, system=system), self.store, engine)
@@ -72,7 +73,8 @@ class Bench:
             return (self._searched if slot.scenario.is_searched else self._timed)(runner, slot)
 
     def _timed(self, runner: Runner, slot: Slot) -> tuple[float, str]:
-        ledger, probe = runner.ledger, slot.sibling(PROBE)
+        ledger = runner.ledger
+        probe = slot.sibling(PROBE)
         count = ledger.run(slot).issues
         if not ledger.ready.system.is_rehearsal:
             runner.probe(probe)  # which also warms the engine up
@@ -82,13 +84,15 @@ class Bench:
 
     def _searched(self, runner: Runner, slot: Slot) -> tuple[float, str]:
         """The search of a campaign, with runs of `seconds` in place of full ones."""
-        searcher, is_rehearsal = Searcher(runner, slot), runner.ledger.ready.system.is_rehearsal
+        searcher = Searcher(runner, slot)
+        is_rehearsal = runner.ledger.ready.system.is_rehearsal
 
         def length(rate: float) -> float:
             shortened = max(self.seconds, _FEWEST_QUERIES / rate)
             return searcher.full_seconds(rate) if is_rehearsal else shortened
 
-        terms, trials = Terms(searcher.offline_rate(), length), list[Trial]()
+        terms = Terms(searcher.offline_rate(), length)
+        trials = list[Trial]()
         choose = rehearsed if is_rehearsal else rate_search.next_step
         while isinstance(step := choose(trials, terms), Step):
             made = searcher.measure(

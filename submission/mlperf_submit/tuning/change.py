@@ -33,7 +33,8 @@ class _Edit:
 
 def edited(document: Document, slot: Slot, settings: Settings) -> str:
     """`settings` can have target_qps too. If aliases are in the way, the file is laid out anew."""
-    text, wanted = document.text, _data(document.text)
+    text = document.text
+    wanted = _data(document.text)
     edits = list(_edits(document, wanted, slot, settings))
     for edit in edits:
         holder = wanted
@@ -59,7 +60,8 @@ def apply(document: Document, text: str) -> None:
     path = Path(document.path).resolve()
     if read_text(path, _MAX_MIB) != document.text:
         raise BadInput("This file has changed since the study began.", "Run it again.", path)
-    mode, is_windows = path.stat().st_mode, b"\r\n" in path.read_bytes()
+    mode = path.stat().st_mode
+    is_windows = b"\r\n" in path.read_bytes()
     write_atomically(path, (text.replace("\n", "\r\n") if is_windows else text).encode())
     path.chmod(mode)
 
@@ -74,7 +76,8 @@ def _edits(
     scenarios = data["benchmarks"][slot.benchmark.name]["scenarios"]
     name = next(key for key in scenarios if key.lower() == slot.scenario.name.lower())
     own = ("benchmarks", slot.benchmark.name, "scenarios", name)
-    alone, spellings = Document(document.path, ""), {}
+    alone = Document(document.path, "")
+    spellings = {}
     for key, value in scenarios[name].get("vllm", {}).items():
         if len(flags := read_flags(alone, (), {key: value}, "open", [])) == 1:
             spellings[next(iter(flags))] = key

@@ -53,5 +53,6 @@ def compare(scores: list[float | None], *, lowest_wins: bool) -> Comparison:
     is_real = None not in best and all(score < min(theirs) for score in ours)
     if not (ours and theirs):
         return Comparison(own, best, None, is_real)
-    before, after = statistics.median(ours), statistics.median(theirs)
+    before = statistics.median(ours)
+    after = statistics.median(theirs)
     return Comparison(own, best, round((after - before) / abs(before), 4), is_real)

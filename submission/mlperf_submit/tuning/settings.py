@@ -39,7 +39,8 @@ _ONLY_IN = {
 
 def space_of(ready: Preflight, slot: Slot) -> Space:
     """The default one changes no precision, so the accuracy should hold."""
-    scenario, given = as_logged(slot.scenario.name), slot.scenario.space
+    scenario = as_logged(slot.scenario.name)
+    given = slot.scenario.space
     if space := {name: given[name] for name in given if _ONLY_IN.get(name, scenario) == scenario}:
         return space
     system = ready.system

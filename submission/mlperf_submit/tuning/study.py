@@ -50,8 +50,11 @@ class Study:
     def __init__(
         self, storage: BaseStorage, name: str, space: Space, own: Settings, *, lowest_wins: bool
     ) -> None:
-        self.name, self.lowest_wins, self._own = name, lowest_wins, dict(own)
-        self._sampler, self._lock = Sampler(space, own), threading.Lock()
+        self.name = name
+        self.lowest_wins = lowest_wins
+        self._own = dict(own)
+        self._sampler = Sampler(space, own)
+        self._lock = threading.Lock()
         self._claims: dict[int, Claim] = {}
         self._study = optuna.create_study(
             storage=storage,

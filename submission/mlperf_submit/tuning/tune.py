@@ -45,19 +45,23 @@ def tune(system: System, workdir: Path, options: Options, progress: Progress) ->
         ready, store = session.ready, session.store
         # A submission's paperwork can wait.
         refuse_any("inputs", (error for error in ready.checklist.errors if error not in ready.gaps))
-        slot, lanes = _chosen(ready.system, options), share_out(ready, options.gpus)
+        slot = _chosen(ready.system, options)
+        lanes = share_out(ready, options.gpus)
         space = space_of(ready, slot)
         # Trials share a study only where their scores can be compared.
         basis = Ledger(ready, store, session.engine).search_causes(slot.at(None))
         basis |= {"space": repr(sorted(space.items())), "seconds": f"{options.seconds:g}"}
         basis["GPUs"] = repr([gpu.name for gpu in lanes[0].hardware.choice.gpus])
         name = f"{slot.benchmark.name}/{slot.scenario.name}/{manifest.fingerprint(basis)[:12]}"
-        own, lowest_wins = own_settings(system, slot, space), score_figure(slot).name == "Latency"
+        own = own_settings(system, slot, space)
+        lowest_wins = score_figure(slot).name == "Latency"
         url = options.storage or f"sqlite:///{store.scratch('studies') / 'studies.db'}"
         with open_database(url) as storage:
             study = Study(storage, name, space, own, lowest_wins=lowest_wins)
             progress.note(f"Study {name}, with {len(lanes)} trial(s) at a time")
-            tuner, stop, benches = _Tuner(session, slot, study), threading.Event(), []
+            tuner = _Tuner(session, slot, study)
+            stop = threading.Event()
+            benches = []
             for number, lane in enumerate(lanes, start=1):
                 (folder := store.scratch("tuning") / str(number)).mkdir(exist_ok=True)
                 benches.append(
@@ -105,7 +109,8 @@ class _Tuner:
             ThreadPoolExecutor(len(benches)) as pool,
         ):
             try:
-                going, ticks = {pool.submit(self._work, b, total, stop) for b in benches}, 0
+                going = {pool.submit(self._work, b, total, stop) for b in benches}
+                ticks = 0
                 while going:
                     ended, going = wait(going, 1, FIRST_EXCEPTION)
                     for lane in ended:
@@ -131,7 +136,8 @@ class _Tuner:
 
     def conclude(self, bench: Bench, *, apply: bool) -> Result:
         """The host that ends last makes the comparison."""
-        trials, winner = self.study.trials(), self.study.best()
+        trials = self.study.trials()
+        winner = self.study.best()
         if not winner or winner.number == 1 or any(t.state == "running" for t in trials):
             return self._save()
         comparison = self._compare(bench, trials[0], winner)

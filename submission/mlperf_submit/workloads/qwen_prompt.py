@@ -63,9 +63,8 @@ def read_prompt(reading: Reading) -> Prompt:
     path, module = literals.parse(reading, source.key, source.prompt_file)
     schema = _schema(literals.parse(reading, source.key, source.schema_file)[1], source)
     filled = (json.dumps(schema, indent=2).join(pieces) for pieces in literals.texts(module))
-    if not (
-        system := next((text for text in filled if literals.digest(text) == source.digest), "")
-    ):
+    system = next((text for text in filled if literals.digest(text) == source.digest), "")
+    if not system:
         raise literals.changed(path)
     return Prompt(system, literals.find(path, module, _USER_DIGEST), source.show)
 
@@ -80,10 +79,8 @@ def _schema(module: ast.Module, source: _Source) -> dict[str, object]:
     properties = {}
     for field, after in pairwise([*model.body, None]):
         if isinstance(field, ast.AnnAssign):
-            name, about = (
-                ast.unparse(field.target),
-                getattr(getattr(after, "value", 0), "value", ""),
-            )
+            name = ast.unparse(field.target)
+            about = getattr(getattr(after, "value", 0), "value", "")
             properties[name] = {
                 **({"description": inspect.cleandoc(about)} if source.describes_fields else {}),
                 "title": name.replace("_", " ").title(),

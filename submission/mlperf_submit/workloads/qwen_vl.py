@@ -46,7 +46,8 @@ class _RowWithPath(_Row):
 
 def _read(path: Path, reading: Reading) -> list[Sample]:
     """The photos stay in their files until each one's request is written."""
-    prompt, samples = read_prompt(reading) if reading.checkpoint else None, []
+    prompt = read_prompt(reading) if reading.checkpoint else None
+    samples = []
     for shard in shards(path):
         for row, photo, size in _products(shard, reading):
             media = Media(partial(_messages, prompt, row, photo), size) if prompt else ()

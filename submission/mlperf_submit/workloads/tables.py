@@ -91,7 +91,8 @@ def _json(path: Path, fix: str) -> Iterator[tuple[Any, int | None]]:
         start = content.index(memoryview(row)[:64], position)
         line += content.count(b"\n", position, start)
         yield row, line
-        line, position = line + content.count(b"\n", start, start + len(row)), start + len(row)
+        line = line + content.count(b"\n", start, start + len(row))
+        position = start + len(row)
 
 
 def _located(error: Exception, content: bytes) -> tuple[str, int | None]:

@@ -47,7 +47,8 @@ def _read(path: Path, reading: Reading) -> list[Sample]:
 
 def _clip(manifest: Path, row: _Row) -> Media:
     """The manifest's paths can be those of the machine that made it."""
-    written, fix = Path(row.files[0].fname if row.files else "."), f"It comes from: {_DOWNLOAD}"
+    written = Path(row.files[0].fname if row.files else ".")
+    fix = f"It comes from: {_DOWNLOAD}"
     near = (written, Path(*written.parts[-2:]), Path(manifest.stem, written.name))
     places = [manifest.parent / place for place in near]
     path = next(filter(Path.is_file, places), places[-1])

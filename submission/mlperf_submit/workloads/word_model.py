@@ -31,8 +31,9 @@ def write_word_model(folder: Path, texts: Iterable[str]) -> Callable[[str], list
     }
     folder.mkdir(parents=True, exist_ok=True)
     for name, content in files.items():
-        path, text = folder / name, json.dumps(content)
-        # A model folder's times are part of a run's fingerprint.
+        path = folder / name
+        text = json.dumps(content)
+        # A campaign in another shell may be reading it.
         if not path.exists() or path.read_text() != text:
             path.write_text(text)
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))

@@ -97,7 +97,8 @@ def next_step(trials: Sequence[Trial], terms: Terms) -> Step | Ending:
 def next_short(trials: Sequence[Trial], offline: float) -> tuple[float, bool]:
     """The rate to try after these short trials, and whether more of them would tell nothing."""
     low, high = _bracket(trials)
-    is_enough, least = len(trials) >= _MOST_SHORT, _NEAR * 2 ** (len(trials) - 1)
+    is_enough = len(trials) >= _MOST_SHORT
+    least = _NEAR * 2 ** (len(trials) - 1)
     if low and high:
         rate = _between(low, high)
         return rate, is_enough or min(rate / low.rate, high.rate / rate) < 1 + _NEAR

@@ -14,7 +14,8 @@ class Piece:
 
 def cheapest_first(pieces: Sequence[Piece], running: str | None, restart: float) -> list[Piece]:
     """A run that needs another server costs `restart` seconds more. Ties keep their order."""
-    waiting, ordered = list(pieces), []
+    waiting = list(pieces)
+    ordered = []
     while waiting:
         names = {piece.name for piece in waiting}
         costs = {

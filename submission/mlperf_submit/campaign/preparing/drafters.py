@@ -67,7 +67,8 @@ def _unfolded(system: System, config: BenchmarkConfig) -> BenchmarkConfig | None
         ) from None
     fixed = {"method": kind, **_IN_VLLM.get(kind, {}), HEAD: config.model.id}
     fixed |= {REVISION: config.model.revision} if config.model.revision else {}
-    first, last = speculation.as_flags(usual), speculation.as_flags(fixed)
+    first = speculation.as_flags(usual)
+    last = speculation.as_flags(fixed)
     scenarios = (replace(s, vllm={**first, **s.vllm, **last}) for s in config.scenarios)
     return replace(config, model=model, scenarios=tuple(scenarios))
 

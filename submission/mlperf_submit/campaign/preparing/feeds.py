@@ -97,7 +97,8 @@ def load_feed(
 ) -> Feed:
     """Without a checkpoint it has no prompts. With `strict`, it must be whole and vouched for."""
     workload = workload_of(system, config)
-    file, data = workload.files[role], locate(workload, config, role)
+    file = workload.files[role]
+    data = locate(workload, config, role)
     keys = ("benchmarks", config.name, *(("data",) if role == MAIN else ("more_data", role)))
 
     def refuse(message: str, fix: str) -> BadInput:
@@ -124,10 +125,8 @@ def load_feed(
         raise refuse(message, "Use the whole data set, or --rehearse.")
     most = file.max_new_tokens
     if system.is_rehearsal:
-        samples, most = (
-            samples[: system.rehearsal_samples],
-            min(most, system.rehearsal_tokens or most),
-        )
+        samples = samples[: system.rehearsal_samples]
+        most = min(most, system.rehearsal_tokens or most)
     request = {"max_tokens": most, **workload.sampling}
     return Feed(data.path, found, is_official, samples, request, most)
 

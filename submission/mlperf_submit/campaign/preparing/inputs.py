@@ -49,7 +49,8 @@ class Inputs:
 
 def load_inputs(system: System, slots: Sequence[Slot], checklist: Checklist) -> Inputs | None:
     """For the slots of one benchmark. None if the checklist has been told why not."""
-    config, before = slots[0].benchmark, len(checklist.errors)
+    config = slots[0].benchmark
+    before = len(checklist.errors)
     name, elsewhere = config.name, not system.engine.starts_servers
     if not (workload := checklist.attempt(f"{name} data", partial(workload_of, system, config))):
         return None

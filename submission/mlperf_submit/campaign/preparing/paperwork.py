@@ -67,9 +67,8 @@ def missing_documents(system: System, papers: Paperwork) -> Iterator[BadInput]:
     config, error = papers.config, system.document.error
     name, keys = config.name, ("benchmarks", config.name)
     described = papers.measurements.values()
-    if unknown := sorted(
-        {f for m in described for f in schemas.blank_fields("measurements", dict(m))}
-    ):
+    blank = (schemas.blank_fields("measurements", dict(fields)) for fields in described)
+    if unknown := sorted(set().union(*blank)):
         message = f"The model's files do not give {', '.join(unknown)}."
         yield error((*keys, "measurements"), message, _to_paste(name, "measurements", unknown))
     yield from _calibration_problems(system, papers)

@@ -115,7 +115,8 @@ def _paperwork(
 ) -> Paperwork:
     checkpoint = inputs.checkpoint if inputs else None
     provenance = provenance_of(checkpoint) if checkpoint else Provenance()
-    described, quantized = dict[str, dict[str, str]](), False
+    described = dict[str, dict[str, str]]()
+    quantized = False
     for scenario in config.scenarios:
         brought = imports.measurements(system, store, Slot(config, scenario, PERFORMANCE))
         found = measurements(checkpoint, scenario.vllm, provenance.record) if checkpoint else {}
@@ -144,7 +145,8 @@ def _disk(store: Store, slots: list[Slot], inputs: Mapping[str, Inputs]) -> Iter
     needed, feeds = _SPARE_BYTES, {}
     for slot in slots:
         if (loaded := inputs.get(slot.benchmark.name)) and not next(store.attempts(slot), None):
-            feed, audit = loaded.feed(slot), slot.benchmark.rules.audits.get(slot.kind, {})
+            feed = loaded.feed(slot)
+            audit = slot.benchmark.rules.audits.get(slot.kind, {})
             feeds[feed.path] = feed
             most = audit.get("accuracy_log_sampling_target", _TEST06_RESPONSES)
             logged = len(feed.samples) if slot.kind == ACCURACY else min(most, len(feed.samples))

@@ -20,9 +20,8 @@ from mlperf_submit.processes import spawn
 from mlperf_submit.scoring import sandbox
 from mlperf_submit.workloads import Workload
 
-_NUMPY_REPR = re.compile(
-    r"np\.(?:float|int)\d+\(([^()]*)\)"
-)  # which MLCommons' checker cannot read
+# MLCommons' checker cannot read a number in this form.
+_NUMPY_REPR = re.compile(r"np\.(?:float|int)\d+\(([^()]*)\)")
 _LIMITS = (2**40, 4096)  # it loads PyTorch, and starts a process for each core
 _OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": hub.HF_HUB_CACHE, "USER": "nobody"}
 

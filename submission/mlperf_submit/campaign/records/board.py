@@ -92,5 +92,6 @@ def posted(workdir: Path, progress: Progress) -> Iterator[Board]:
     finally:
         ended.set()
         saver.join()
-        board.state, board.now = "stopped" if ending else "finished", ending or board.outcome
+        board.state = "stopped" if ending else "finished"
+        board.now = ending or board.outcome
         save()

@@ -109,7 +109,8 @@ class Store:
 
 def read_store(workdir: Path) -> Store:
     """To look at, even while a campaign runs. It need not exist."""
-    root, fix = workdir.absolute() / "store", "Choose another --workdir."
+    root = workdir.absolute() / "store"
+    fix = "Choose another --workdir."
     if (header := root / "store.json").exists():
         if not (found := read_record(header, _Header)):
             raise BadInput("This file is damaged.", f'Make it {{"format": {FORMAT}}}.', header)

@@ -32,7 +32,8 @@ def take(ledger: Ledger, servers: Servers, to_make: Sequence[Slot]) -> Preflight
 
 
 def _with_pods(ready: Preflight, service: Service) -> Preflight:
-    system, hardware = ready.system, describe_cluster(service.pods)
+    system = ready.system
+    hardware = describe_cluster(service.pods)
     blank = list(paperwork.undeclared_fields(system, describe(system, hardware, {})))
     ready.checklist.items.pop("system description", None)
     ready.checklist.add("system description", blank, as_warnings=system.is_rehearsal)
@@ -44,7 +45,8 @@ def _with_pods(ready: Preflight, service: Service) -> Preflight:
 
 def _require_same(ready: Preflight, service: Service) -> None:
     """One description has to be true of every run."""
-    before, now = ready.hardware.identity(), describe_cluster(service.pods).identity()
+    before = ready.hardware.identity()
+    now = describe_cluster(service.pods).identity()
     if before != now:
         raise NotReady(
             f"The new pods are on other hardware than the earlier ones: {explain(before, now)}.",

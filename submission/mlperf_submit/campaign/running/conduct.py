@@ -62,9 +62,8 @@ class Conductor:
         store = replace(self.ledger.store, shelf="trials")
         ledger = Ledger(replace(ready, system=system, inputs=few), store, self.ledger.engine)
         trial = Conductor(ledger, self.servers, self.progress)
-        for benchmark, scenario in dict.fromkeys(
-            (s.benchmark.name, s.scenario.name) for s in slots
-        ):
+        places = dict.fromkeys((slot.benchmark.name, slot.scenario.name) for slot in slots)
+        for benchmark, scenario in places:
             own = [
                 slot.at(slot.scenario.target_qps or 1)
                 for slot in slots_of(system)
@@ -77,7 +76,8 @@ class Conductor:
 
     def complete(self, slots: Sequence[Slot], label: str = "Run") -> None:
         """A scenario whose rate must be searched for comes last, to start from Offline's."""
-        ledger, runner = self.ledger, Runner(self.ledger, self.servers, self.progress)
+        ledger = self.ledger
+        runner = Runner(self.ledger, self.servers, self.progress)
         scored = (slot.sibling(PERFORMANCE) for slot in slots if self._needs_search(slot))
         searched = {slot.name: slot for slot in scored}
         self._make(runner, [s for s in slots if s.sibling(PERFORMANCE).name not in searched], label)
@@ -116,7 +116,8 @@ class Conductor:
 
     def judgement(self, slot: Slot) -> Judgement | None:
         """None for a performance run, and until the runs that it rests on are there."""
-        kinds, ready = (slot.kind, *judged_against(slot.kind)), self.ledger.ready
+        kinds = (slot.kind, *judged_against(slot.kind))
+        ready = self.ledger.ready
         found = {kind: self.ledger.finished(slot.sibling(kind)) for kind in kinds}
         folders = {kind: attempt.folder for kind, attempt in found.items() if attempt}
         if (

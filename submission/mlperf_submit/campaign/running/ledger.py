@@ -121,13 +121,15 @@ class Ledger:
         state = "running" if running else state
         trials = []
         if slot.kind == PERFORMANCE and (search := self.search(slot)):
-            note, trials = "; ".join(filter(None, (note, search.summary))), search.trials
+            note = "; ".join(filter(None, (note, search.summary)))
+            trials = search.trials
         elif slot.kind == PERFORMANCE and slot.scenario.is_searched and not finished:
             note = note or "with the search for its rate"
         return Row(slot.benchmark.name, slot.scenario.name, slot.kind, state, seconds, note, trials)
 
     def _judged(self, attempt: Attempt) -> tuple[State, str]:
-        judgement, rate = last_judgement(attempt.folder), attempt.record.rate
+        judgement = last_judgement(attempt.folder)
+        rate = attempt.record.rate
         if judgement and judgement.failure:
             return "failed", f"It {judgement.failure}."
         note = judgement.note if judgement else f"{rate:,.4g} samples/s" if rate else ""
@@ -143,7 +145,8 @@ class Ledger:
         earlier = (a for a in self.store.attempts(slot) if a.record.causes.get(MODE) == mode)
         stale = next((a for a in earlier if a.is_finished and not a.is_imported), None)
         if stale and slot.benchmark.name in self.ready.inputs:
-            before, now = self._comparable(stale.record.causes), self.causes(slot)
+            before = self._comparable(stale.record.causes)
+            now = self.causes(slot)
             others = explain(without_rate(before), without_rate(now))
             return "stale", (slot.scenario.is_searched and others) or explain(before, now)
         return "not run yet", ""

@@ -95,13 +95,15 @@ class Runner:
         return self._attempt(slot, title, count, least)
 
     def _attempt(self, slot: Slot, title: str, count: int, least_seconds: float) -> Attempt:
-        ledger, run = self.ledger, self.ledger.run(slot, count)
+        ledger = self.ledger
+        run = self.ledger.run(slot, count)
         with self._on_a_disk_with_room():
             requests = self._requests(slot)
             service = self.servers.ready_for(slot, ledger.ready.inputs[slot.benchmark.name])
             with _diagnosed(service, NotReady):
                 hits = prefix_cache.hits_while_off(service)
-            record, folder = Record(causes=ledger.causes(slot)), ledger.store.new_attempt(slot)
+            record = Record(causes=ledger.causes(slot))
+            folder = ledger.store.new_attempt(slot)
             try:
                 with self.progress.step(title, quiet=self.is_quiet) as step:
                     log, tokens, warnings = self._measure(
@@ -158,7 +160,8 @@ class Runner:
 
     def _requests(self, slot: Slot) -> Requests:
         store, inputs = self.ledger.store, self.ledger.ready.inputs[slot.benchmark.name]
-        feed, workload = inputs.feed(slot), inputs.workload
+        feed = inputs.feed(slot)
+        workload = inputs.workload
         path = store.scratch("prompts") / f"{store.shelf}-{slot.benchmark.name}-{inputs.role(slot)}"
         if path not in self.prompts:
             with self.progress.step(f"Preparing the prompts of {feed.name}", quiet=True):

@@ -65,8 +65,10 @@ class Searcher:
 
     def measure(self, step: Step, number: int) -> Trial:
         """Makes one trial. A short one is judged as if a full run had gone as it did."""
-        ledger, whole = self.runner.ledger, self.slot.at(step.rate)
-        queries, is_full = max(ledger.run(whole).issues, FEWEST_QUERIES), step.seconds is None
+        ledger = self.runner.ledger
+        whole = self.slot.at(step.rate)
+        queries = max(ledger.run(whole).issues, FEWEST_QUERIES)
+        is_full = step.seconds is None
         if is_full and (earlier := ledger.finished(whole)):
             return self._judged(step, earlier.folder, ledger.seconds(whole) or 0, "valid")
         allowed = None if ledger.ready.system.is_rehearsal else lateness.allowed_late(queries)
@@ -75,7 +77,8 @@ class Searcher:
         length = "full" if is_full else "short"
         title = f"{self._name} rate search, trial {number} ({length}) at {step.rate:g} a second"
         runner.servers.ready_for(slot, ledger.ready.inputs[slot.benchmark.name])
-        began, count = time.monotonic(), max(1, round(step.rate * (step.seconds or 0)))
+        began = time.monotonic()
+        count = max(1, round(step.rate * (step.seconds or 0)))
         try:
             folder = runner.trial(slot, title, count).folder
             trial = self._judged(step, folder, time.monotonic() - began, "valid")
@@ -92,7 +95,8 @@ class Searcher:
         self, step: Step, folder: Path, seconds: float, outcome: rate_search.Outcome
     ) -> Trial:
         rules, scenario = self.slot.benchmark.rules, self.slot.scenario.name
-        limits, score = lateness.limits_of(rules, scenario), None
+        limits = lateness.limits_of(rules, scenario)
+        score = None
         queries = self.runner.ledger.run(self.slot.at(step.rate)).issues
         margins = lateness.margins(Latencies(folder, limits).read(), limits, queries)
         if outcome != "cut off":

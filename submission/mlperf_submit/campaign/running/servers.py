@@ -27,7 +27,8 @@ class Servers(ExitStack):
     def ready_for(self, slot: Slot, inputs: Inputs) -> Service:
         if not self._service or self.running != slot.server:
             self.stop()
-            model, log = inputs.checkpoint.model, self._store.new_server_log()
+            model = inputs.checkpoint.model
+            log = self._store.new_server_log()
             self._service = self.enter_context(self._engine.serve(model, slot.scenario.vllm, log))
             self.on_start(self._service)
             self.running = slot.server
@@ -40,7 +41,8 @@ class Servers(ExitStack):
 
     def settle(self) -> None:
         """Waits until the requests of a run that was cut off have stopped making tokens."""
-        deadline, before = time.monotonic() + self._system.engine.stall_seconds, None
+        deadline = time.monotonic() + self._system.engine.stall_seconds
+        before = None
         while self._service and time.monotonic() < deadline:
             if (now := generated_tokens(self._service)) == before:
                 return

@@ -48,7 +48,8 @@ def _scrape(folder: Path, service: Service, ended: threading.Event) -> None:
     while True:
         for number, api in enumerate(servers_of(service)):
             with suppress(NotReady, OSError):  # the run itself reports a dead server or a full disk
-                now, samples = f"{time.time():.3f}", metrics.scrape(api, 5)
+                now = f"{time.time():.3f}"
+                samples = metrics.scrape(api, 5)
                 rows = ((now, number, s.name, _labels(s.labels), s.value) for s in samples)
                 _append(folder / METRICS, ("time", "server", "name", "labels", "value"), rows)
         if is_last:

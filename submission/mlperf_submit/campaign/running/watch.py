@@ -34,7 +34,8 @@ class Latencies:
         if self._limits and self.file.exists():
             with self.file.open("rb") as file:
                 file.seek(self._bytes_read)
-                data, pairs = file.read(), array("f")
+                data = file.read()
+                pairs = array("f")
             pairs.frombytes(data[: len(data) - len(data) % (2 * pairs.itemsize)])
             self._bytes_read += len(pairs) * pairs.itemsize
             for column, (name, limit) in enumerate(self._limits.items()):
@@ -56,7 +57,8 @@ class Watch:
     ) -> None:
         self._service, self._patience, self._step = service, patience, step
         self._generated: tuple[float, float] | None = None  # the servers' count, and since when
-        self.status, self.client = Status(), ClientLoad(folder)
+        self.status = Status()
+        self.client = ClientLoad(folder)
         self._run = run
         self._limits, self._most_late = limits, most_late
         self._started = time.monotonic()
@@ -94,13 +96,15 @@ class Watch:
         if status.silence < self._patience / 2:
             self._generated = None
             return False
-        count, now = generated_tokens(self._service) or 0, time.monotonic()
+        count = generated_tokens(self._service) or 0
+        now = time.monotonic()
         if not self._generated or count > self._generated[0]:
             self._generated = count, now
         return status.silence > self._patience and now - self._generated[1] > self._patience / 2
 
     def _line(self, status: Status) -> str:
-        elapsed, total = time.monotonic() - self._started, max(self._run.issues, status.issued)
+        elapsed = time.monotonic() - self._started
+        total = max(self._run.issues, status.issued)
         parts = [f"{status.completed:,} of {total:,} samples"]
         if status.completed:
             left = (total - status.completed) * elapsed / status.completed

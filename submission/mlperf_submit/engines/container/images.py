@@ -78,7 +78,8 @@ def build(
 
 
 def _lock(system: System) -> Lock:
-    path, wanted = lock_path(system.document.path), system.engine.base_image
+    path = lock_path(system.document.path)
+    wanted = system.engine.base_image
     lock = system.lock or read_lock(path)
     if wanted and lock.base_image and wanted != lock.base_image.name:
         message = f"The base image is locked as {lock.base_image.name}, and {wanted} is asked for."
@@ -169,10 +170,10 @@ def _build(runtime: Runtime, tag: str, lock: Lock, progress: Progress, afresh: b
         for bundle in filter(None, map(os.environ.get, reversed(_CERTIFICATE_VARIABLES))):
             with suppress(OSError):
                 shutil.copyfile(bundle, (context / REQUIREMENTS).with_name("ca.pem"))
-        order, podman = _Order(context, tag, arguments, afresh, log), runtime.podman
-        if not (
-            _with_podman(podman, order, step) if podman else _with_the_sdk(runtime, order, step)
-        ):
+        order = _Order(context, tag, arguments, afresh, log)
+        podman = runtime.podman
+        built = _with_podman(podman, order, step) if podman else _with_the_sdk(runtime, order, step)
+        if not built:
             raise NotReady(
                 f"The build failed. {tail(log)}",
                 "The base needs Python 3.11 to 3.13 with venv, and pip must reach an index: "

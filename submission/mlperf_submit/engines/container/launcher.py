@@ -30,9 +30,8 @@ from mlperf_submit.progress import Progress
 from mlperf_submit.resources import cache_dir
 from mlperf_submit.runs import Devices, Image, Placement
 
-OWNER = (
-    "mlperf-submit.owner"  # a label: the folder whose lock is held while the container is needed
-)
+# A label: the folder whose lock is held while the container is needed.
+OWNER = "mlperf-submit.owner"
 
 _PYTHON = ("/opt/mlperf-submit/env/bin/python", "-I")
 _ENGINES = "/opt/mlperf-submit/submission/mlperf_submit/engines"

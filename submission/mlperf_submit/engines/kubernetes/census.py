@@ -47,7 +47,9 @@ def take_census(
         platform = {"OpenShift": version["version"], **platform}
 
     def count(pod: Manifest) -> ServingPod:
-        name, node, server = pod["metadata"]["name"], pod["spec"]["nodeName"], server_of(pod)
+        name = pod["metadata"]["name"]
+        node = pod["spec"]["nodeName"]
+        server = server_of(pod)
         vendor, gpus = _gpus(server)
         try:
             command = ["python3", "-c", _LOADER, vendor or ""]

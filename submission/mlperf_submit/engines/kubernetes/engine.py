@@ -63,7 +63,8 @@ class KubernetesEngine:
     image: None = None
 
     def identity(self, model: Model) -> Mapping[str, str]:
-        engine, settings = self.system.engine, asdict(cluster_of(self.system))
+        engine = self.system.engine
+        settings = asdict(cluster_of(self.system))
         if not engine.starts_servers:
             return {"started_with": engine.started_with or "", **self._attached}
         own = {"replicas": engine.replicas, "shm_size": engine.shm_size, **engine.env}
@@ -84,7 +85,8 @@ class KubernetesEngine:
     @contextmanager
     def serve(self, model: Model, flags: VllmSettings, log: Path) -> Iterator[Service]:
         order = Order(self.system, model, flags)
-        stack, is_kept = stack_for(order), not self.system.engine.starts_servers
+        stack = stack_for(order)
+        is_kept = not self.system.engine.starts_servers
         standing = ownership.validate(self.cluster, order.owner, stack.objects)
         try:
             is_kept = is_kept or self._apply(stack, standing, keep=False)
@@ -123,8 +125,10 @@ class KubernetesEngine:
             return census.take_census(self.cluster, pods, version, self.progress)
 
     def _tunnel(self, pod: Manifest) -> Tunnel:
-        attach, about = cluster_of(self.system).attach, pod["metadata"]
-        port, answers = attach.port if attach else PORT, about["labels"].get(ROLE) != "prefill"
+        attach = cluster_of(self.system).attach
+        about = pod["metadata"]
+        port = attach.port if attach else PORT
+        answers = about["labels"].get(ROLE) != "prefill"
         connect = partial(self.cluster.connect, about["name"], port)
         return Tunnel(f"{about['name']}:{port}", connect, answers)
 

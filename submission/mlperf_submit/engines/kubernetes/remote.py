@@ -68,7 +68,8 @@ class RemoteCampaign:
 
     def remove(self) -> list[str]:
         """The Job goes first, since it needs its rights to take its servers down."""
-        found, pods = ownership.owned(self.cluster, self._owner), [self._owner.pool(CAMPAIGN)]
+        found = ownership.owned(self.cluster, self._owner)
+        pods = [self._owner.pool(CAMPAIGN)]
         first = [one for one in found if one["kind"] == "Job"]
         rest = [one for one in found if one not in first]
         return ownership.remove(self.cluster, first, pods) + ownership.remove(self.cluster, rest)
@@ -96,7 +97,8 @@ class RemoteCampaign:
         return max(pods, key=lambda pod: pod["metadata"]["creationTimestamp"], default=None)
 
     def _follow(self) -> int:
-        patience, shown = None, dict[str, str]()
+        patience = None
+        shown = dict[str, str]()
         while found := self.cluster.get("Job", self._owner.name + job.SUFFIX):
             pod = self._pod()
             if pod and pod["status"]["phase"] != "Pending":
@@ -135,7 +137,8 @@ class RemoteCampaign:
 
     def _fetch(self, folder: Path) -> str:
         reader = job.reader(self.system)
-        name, there = reader["metadata"]["name"], job.workdir(self.system)
+        name = reader["metadata"]["name"]
+        there = job.workdir(self.system)
         stale = (one for one in ownership.owned(self.cluster, self._owner) if one["kind"] == "Pod")
         ownership.remove(self.cluster, list(stale))
         ownership.create(self.cluster, [reader])

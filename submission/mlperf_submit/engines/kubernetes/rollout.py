@@ -34,7 +34,8 @@ class Patience:
     _troubled: float | None = None
 
     def wait(self, pods: list[Manifest], lacking: str) -> None:
-        now, events = time.monotonic(), troubles.warnings(self.cluster, self.name, self.since)
+        now = time.monotonic()
+        events = troubles.warnings(self.cluster, self.name, self.since)
         found: list[Trouble] = [
             *troubles.of_events(events, self.cluster.namespace),
             *troubles.of_pods(self.cluster, pods),
@@ -75,7 +76,8 @@ def wait_until_ready(cluster: Cluster, stack: Stack, name: str, seconds: float, 
         if None in found:
             gone = title(stack.objects[found.index(None)])
             raise NotReady(f"{gone} was deleted while it started.", "Run the same command again.")
-        objects, (servers, helpers) = list(filter(None, found)), live_pods(cluster, stack)
+        objects = list(filter(None, found))
+        (servers, helpers) = live_pods(cluster, stack)
         fronts = (one for one in objects if stack.front and title(one) == title(stack.front))
         address = next(map(_address, fronts), "")
         if not (lacking := next(_lacking(stack, objects, servers, helpers, address), None)):
@@ -93,7 +95,8 @@ def _lacking(
     helpers: list[Manifest],
     address: str,
 ) -> Iterator[str]:
-    ready, wanted = sum(map(troubles.is_ready, servers)), stack.count or len(servers)
+    ready = sum(map(troubles.is_ready, servers))
+    wanted = stack.count or len(servers)
     if not servers and stack.front and stack.front["kind"].endswith("InferenceService"):
         yield "; ".join(["KServe has made no pod", *_unmet(objects[-1])])
     if (ready, len(servers)) != (wanted, wanted) or not wanted:
@@ -119,7 +122,8 @@ def _unmet(found: Manifest) -> Iterator[str]:
 
 
 def _address(front: Manifest) -> str:
-    spec, status = front["spec"], front.get("status", {})
+    spec = front["spec"]
+    status = front.get("status", {})
     if front["kind"] == "Service":
         return _url(spec["clusterIP"], spec["ports"][0]["port"])
     addresses = status.get("addresses", [])

@@ -21,7 +21,8 @@ class Pods(Supervised):
         self.log, self._cluster, self._stack = log, cluster, stack
         self.servers, helpers = live_pods(cluster, stack)
         self._first = [*self.servers, *helpers]
-        self._looked, self._ending = time.monotonic(), ""
+        self._looked = time.monotonic()
+        self._ending = ""
         log.touch()
 
     def ending(self, wait: float = 0) -> str | None:
@@ -48,9 +49,8 @@ class Pods(Supervised):
                 self._append(pod["metadata"]["name"], server_of(pod)["name"])
 
     def _append(self, pod: str, container: str, **query: str) -> None:
-        if container and (
-            text := self._cluster.log(pod, container, tailLines=_KEPT_LINES, **query)
-        ):
+        text = container and self._cluster.log(pod, container, tailLines=_KEPT_LINES, **query)
+        if text:
             with self.log.open("a", encoding="utf-8") as file:
                 file.writelines(f"{pod}: {line}\n" for line in text.splitlines())
 

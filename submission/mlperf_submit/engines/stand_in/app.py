@@ -159,7 +159,8 @@ class StandIn:
         return _Generation(index, prompt, whole[:room], "length" if len(whole) > room else "stop")
 
     def _choice(self, asked: Json, generation: _Generation, start: int, end: int) -> Choice:
-        ids, with_ids = generation.ids[start:end], asked.get("return_token_ids")
+        ids = generation.ids[start:end]
+        with_ids = asked.get("return_token_ids")
         return Choice(
             index=generation.index,
             text=self._does.text(ids),

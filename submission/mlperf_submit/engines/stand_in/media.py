@@ -14,7 +14,8 @@ def likeliest(
 ) -> dict[int, float]:
     """The next token of its answer is all but certain. A prompt ends in the token it began with."""
     ends_at = text.index(text[0], 1) if text[0] in text[1:] else len(text) - 1
-    whole, made = answer(text[: ends_at + 1]), len(text) - ends_at - 1
+    whole = answer(text[: ends_at + 1])
+    made = len(text) - ends_at - 1
     others = {token: _WRONG - token for token in range(_FIRST_WORD, _FIRST_WORD + count - 1)}
     return others | {whole[min(made, len(whole) - 1)]: -0.01}
 

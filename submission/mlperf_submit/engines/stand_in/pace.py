@@ -20,7 +20,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 def token_seconds(flags: argparse.Namespace) -> float:
     """With settings that are too large, it exits as an engine does that has run out of memory."""
-    seqs, batch = flags.max_num_seqs, float(flags.max_num_batched_tokens.lower().replace("k", "e3"))
+    seqs = flags.max_num_seqs
+    batch = float(flags.max_num_batched_tokens.lower().replace("k", "e3"))
     if flags.gpu_memory_utilization > _MOST_MEMORY or seqs * batch > _MOST_WORK:
         sys.exit("Simulated fault: out of memory")
     doublings_off = abs(math.log2(seqs / _BEST_SEQS)) + abs(math.log2(batch / _BEST_BATCH))

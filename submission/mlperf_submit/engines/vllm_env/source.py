@@ -134,7 +134,8 @@ def _run_side_by_side(commands: dict[Path, list[str]], step: Step) -> None:
     with ExitStack() as everything:
         while waiting or running:
             while waiting and len(running) < jobs:
-                stem, own = waiting.popleft(), everything.enter_context(ExitStack())
+                stem = waiting.popleft()
+                own = everything.enter_context(ExitStack())
                 running[own.enter_context(spawn(commands[stem], stem.with_suffix(".log")))] = own
             step.detail = f"{len(commands) - len(waiting) - len(running)} of {len(commands)} files"
             time.sleep(0.1)

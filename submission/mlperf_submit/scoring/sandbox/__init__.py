@@ -36,30 +36,17 @@ def command(
         raise NotReady("Model-written programs run only in a sandbox, and there is none.", _FIX)
     words = [bubblewrap, "--die-with-parent", "--new-session", "--proc", "/proc", "--dev", "/dev"]
     words += [f"--unshare-{space}" for space in ("ipc", "net", "pid", "uts")]
-    words += [
-        "--perms",
-        "1777",
-        "--size",
-        str(_SCRATCH_BYTES),
-        "--tmpfs",
-        "/tmp",
-        "--chdir",
-        "/tmp",
-    ]
-    for path in dict.fromkeys(
-        [*map(Path, (*_SYSTEM, sys.base_prefix, sys.prefix)), _HERE, *readable]
-    ):
+    words += ["--perms", "1777", "--size", str(_SCRATCH_BYTES), "--tmpfs", "/tmp"]
+    words += ["--chdir", "/tmp"]
+    visible = [*map(Path, (*_SYSTEM, sys.base_prefix, sys.prefix)), _HERE, *readable]
+    for path in dict.fromkeys(visible):
         parents = (
             word for parent in reversed(path.parents[:-1]) for word in ("--dir", str(parent))
         )
         words += [*parents, "--ro-bind-try", str(path), str(path)]
     words += ["--remount-ro", "/", "--remount-ro", "/dev", "--clearenv"]
-    for name, value in {
-        "PATH": os.defpath,
-        "HOME": "/tmp",
-        "LANG": "C.UTF-8",
-        **(env or {}),
-    }.items():
+    variables = {"PATH": os.defpath, "HOME": "/tmp", "LANG": "C.UTF-8", **(env or {})}
+    for name, value in variables.items():
         words += ["--setenv", name, value]
     # No limit on processes binds root, so root becomes a user that nobody else is.
     user = 2**30 + secrets.randbelow(2**20) if os.geteuid() == 0 else 0

@@ -59,14 +59,14 @@ def _as_function(code: str) -> Callable[[], object]:
     wrapper = ast.parse("def _program(): pass").body[0]
     assert isinstance(wrapper, ast.FunctionDef)
     wrapper.body = [node for node in body if node not in imports]
-    function: Callable[[], object] = _load(ast.unparse(ast.Module([*imports, wrapper], [])))[
-        "_program"
-    ]
+    source = ast.unparse(ast.Module([*imports, wrapper], []))
+    function: Callable[[], object] = _load(source)["_program"]
     return function
 
 
 def _prints(program: Callable[[], object], given: str, wanted: str) -> bool:
-    sys.stdin, lines = _Input(given), iter(given.split("\n"))
+    sys.stdin = _Input(given)
+    lines = iter(given.split("\n"))
     # The real one, which `from sys import stdin` has taken by now, gives lines without their ends.
     imitated = {"read": sys.stdin.read, "readlines": sys.stdin.readlines}
     vars(sys.__stdin__).update(imitated, readline=lambda *_: next(lines))

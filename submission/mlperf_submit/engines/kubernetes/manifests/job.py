@@ -27,7 +27,8 @@ from mlperf_submit.engines.kubernetes.manifests.pods import (
 )
 
 PYTHON = "/opt/mlperf-submit/env/bin/python"  # as the Containerfile has it
-STORE, FILES = PurePosixPath("/mnt/mlperf-store"), PurePosixPath("/mnt/mlperf-files")
+STORE = PurePosixPath("/mnt/mlperf-store")
+FILES = PurePosixPath("/mnt/mlperf-files")
 OUTPUT = "output.txt"
 SUFFIX, READER = "-campaign", "-reader"
 
@@ -44,7 +45,9 @@ def objects(
     system: System, stack: Stack, files: Mapping[str, str], words: Sequence[str]
 ) -> list[Manifest]:
     """`files` are texts by their paths under `FILES`. `words` follow `mlperf-submit`."""
-    owner, cluster, job = owner_of(system, CAMPAIGN), cluster_of(system), _job(system)
+    owner = owner_of(system, CAMPAIGN)
+    cluster = cluster_of(system)
+    job = _job(system)
     keys = {f"file-{number}": path for number, path in enumerate(files, start=1)}
     items = [{"key": key, "path": path} for key, path in keys.items()]
     brought = {"configMap": {"name": owner.name + SUFFIX, "items": items}}
@@ -86,7 +89,8 @@ def objects(
 
 def node_access(system: System, namespace: str) -> list[Manifest]:
     """Lets the Job read the nodes and the platform's version, which are in no namespace."""
-    owner, suffix = owner_of(system, CAMPAIGN), f"{SUFFIX}.{namespace}"
+    owner = owner_of(system, CAMPAIGN)
+    suffix = f"{SUFFIX}.{namespace}"
     kinds = ["Node", *["ClusterVersion"] * cluster_of(system).openshift]
     account = {"kind": "ServiceAccount", "name": owner.name + SUFFIX, "namespace": namespace}
     role = {"apiGroup": RBAC, "kind": "ClusterRole", "name": owner.name + suffix}
@@ -99,7 +103,8 @@ def node_access(system: System, namespace: str) -> list[Manifest]:
 
 def reader(system: System) -> Manifest:
     """Files can be had only from a pod that runs, and the Job's has ended."""
-    owner, job = owner_of(system, CAMPAIGN), _job(system)
+    owner = owner_of(system, CAMPAIGN)
+    job = _job(system)
     idle = container(
         "reader",
         job.image,

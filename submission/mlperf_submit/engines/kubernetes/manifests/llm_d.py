@@ -19,7 +19,8 @@ _NO_TIMEOUT = "0s"  # an Offline request can wait for most of the run
 
 def stack(order: Order) -> Stack:
     owner, prefill = order.owner, order.cluster.prefill
-    replicas, labels = order.system.engine.replicas, owner.pool("servers")
+    replicas = order.system.engine.replicas
+    labels = owner.pool("servers")
     if prefill:
         servers = _apart(order, prefill)
     else:

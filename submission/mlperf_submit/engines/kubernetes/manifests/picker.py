@@ -65,10 +65,8 @@ def objects(order: Order) -> list[Manifest]:
         env=[from_the_pod("NAMESPACE", "metadata.namespace")],
         readinessProbe={"grpc": health, "timeoutSeconds": 10},
     )
-    labels, spec = (
-        owner.pool("picker"),
-        pod(cluster, picker, serviceAccountName=owner.name + SUFFIX),
-    )
+    labels = owner.pool("picker")
+    spec = pod(cluster, picker, serviceAccountName=owner.name + SUFFIX)
     ports = [{"name": "grpc", "port": PORT, "targetPort": PORT, "appProtocol": "http2"}]
     return [
         *owner.account(SUFFIX, RULES),

@@ -52,7 +52,8 @@ def storage(cluster: ClusterConfig, own: Mapping[str, Manifest]) -> tuple[Manife
     for place, volume in cluster.volumes.items():
         claimed = {"persistentVolumeClaim": {"claimName": volume.claim}}
         sources[place] = claimed if volume.claim else {"hostPath": {"path": volume.host_path}}
-    distinct, mounts = list[Manifest](), []
+    distinct = list[Manifest]()
+    mounts = []
     for place, source in sources.items():
         if source not in distinct or "emptyDir" in source:  # a pod hangs on a claim named twice
             distinct.append(source)
