@@ -15,7 +15,9 @@ import psutil
 
 # Kills a process group when its standard input closes. We hold the other end of that pipe, and
 # the kernel closes it however we end, so this also covers SIGKILL, which no handler can.
-_WATCHDOG = 'read _; kill -s KILL -- "-$1"'
+_WATCHDOG = 'read group && { read _; kill -s KILL -- "-$group"; }'
+# The child names its own group to the watchdog, so that it is not unwatched even for a moment.
+_ANNOUNCED = 'echo $$ >&0; exec "$@" </dev/null'
 _TAIL_BYTES = 32 * 1024
 _COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
@@ -90,35 +92,35 @@ def spawn(
     grace_seconds: float = 10,
 ) -> Iterator[Child]:
     """Run `command` in a process group of its own, which is gone when the block is left."""
-    with log.open("ab") as output:
+    watchdog = subprocess.Popen(
+        ["/bin/sh", "-c", _WATCHDOG, "watchdog"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
+    with watchdog, log.open("ab") as output:
         process = subprocess.Popen(
-            command,
-            stdin=subprocess.DEVNULL,
+            ["/bin/sh", "-c", _ANNOUNCED, "sh", *command],
+            stdin=watchdog.stdin,
             stdout=output,
             stderr=subprocess.STDOUT,
             env=env,
             cwd=cwd,
             start_new_session=True,
         )
-    watchdog = subprocess.Popen(
-        ["/bin/sh", "-c", _WATCHDOG, "watchdog", str(process.pid)],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        start_new_session=True,
-    )
-    try:
-        yield Child(process, log)
-    finally:
         try:
-            # With requests open, vLLM's API process outlives SIGTERM, so the wait is bounded.
-            with suppress(ProcessLookupError, subprocess.TimeoutExpired):
-                os.killpg(process.pid, signal.SIGTERM)
-                process.wait(grace_seconds)
+            yield Child(process, log)
         finally:
-            watchdog.communicate()
-            process.wait()
-            _wait_until_gone(process.pid)
+            try:
+                # With requests open, vLLM's API process outlives SIGTERM, so the wait is bounded.
+                with suppress(ProcessLookupError, subprocess.TimeoutExpired):
+                    os.killpg(process.pid, signal.SIGTERM)
+                    process.wait(grace_seconds)
+            finally:
+                watchdog.communicate()
+                process.wait()
+                _wait_until_gone(process.pid)
 
 
 def stop_leftovers(folders: Sequence[Path]) -> None:

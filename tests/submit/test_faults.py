@@ -1,6 +1,8 @@
 """Every way in which a run can go wrong ends the command, names the cause and leaves nothing."""
 
+import os
 import signal
+import subprocess
 import sys
 
 import pytest
@@ -105,3 +107,19 @@ def test_a_group_that_ignores_sigterm_is_killed_whole(project):
         wait_for(lambda: log.read_text().count("up") == 2)
         assert len(project.processes()) == 2
     assert project.processes() == []
+
+
+def test_a_kill_at_the_moment_that_a_child_starts_leaves_nothing(project):
+    dying = (
+        "import os, pathlib, subprocess\n"
+        "from mlperf_submit.processes import spawn\n"
+        "start = subprocess.Popen\n"
+        "def start_and_die(command, **options):\n"
+        "    process = start(command, **options)\n"
+        "    return os.kill(os.getpid(), 9) if 'sleep' in command else process\n"
+        "subprocess.Popen = start_and_die\n"
+        "spawn(['sleep', '20'], pathlib.Path('log')).__enter__()\n"
+    )
+    env = {**os.environ, "STARTED_IN": str(project.root)}
+    assert subprocess.run([sys.executable, "-c", dying], cwd=project.root, env=env).returncode == -9
+    wait_for(lambda: not project.processes(), 10)
