@@ -32,5 +32,11 @@ def editor_schema() -> Schema:
         holder["type"] = ["object", "null"]
     definitions["scenario"]["type"] = ["object", "null"]
     top["engine"]["properties"]["env"]["additionalProperties"] = _ANY_VALUE
+    for text in (
+        definitions["label_value"],
+        definitions["resources"]["additionalProperties"],
+        definitions["tune"]["properties"]["env"]["additionalProperties"]["items"],
+    ):
+        text |= _ANY_VALUE
     top["round"]["examples"] = round_names()[::-1]
     return schema
