@@ -34,6 +34,8 @@ COMMANDS = {  # each takes its arguments after --
 
 
 def install(session: nox.Session, lock: str) -> None:
+    # uv compiles nothing, so with this set every process would compile its imports again.
+    session.env["PYTHONDONTWRITEBYTECODE"] = None
     session.install("--require-hashes", "-r", f"requirements/{lock}.lock")
     session.install("--no-deps", "--no-build-isolation", "--editable", ".")
 
