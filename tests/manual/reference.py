@@ -16,7 +16,7 @@ _OPENING = """\
 # Commands
 
 Each is `mlperf-submit COMMAND`, and in a checkout also `./nox -s COMMAND -- ARGUMENTS`. This page
-has what `--help` shows, and `python -m tests.manual` writes it.
+has what `--help` shows, and `./nox -s references` writes it.
 
 `SYSTEM` is a name in `systems/` or a path, and is `demo` where it can be left out. Progress goes to
 standard error, and results to standard output. [A campaign](campaign.md) has the exit codes.

@@ -113,13 +113,13 @@ def _a_submission(desk, path):
 
 
 @pytest.mark.parametrize("words", runnable(), ids=" ".join)
-def test_it_runs(desk, blank_punkt, words):
+def test_it_runs(desk, blank_punkt, tmp_path, words):
     if command := commands().get(words[0]):
         given, _, _ = command.make_parser(click.Context(command)).parse_args(list(words[1:]))
         for parameter, value in given.items():
             for name in value if isinstance(value, list | tuple) else [value]:
                 if isinstance(name, str):
                     provide(desk, words[0], parameter, name)
-    done = run(desk, *words)
+    done = run(tmp_path if words[0] == "init" else desk, *words)
     lacks_a_gpu = words[0] == "describe" and "this machine has 0 GPU" in done.stderr
     assert done.returncode == 0 or lacks_a_gpu, done.stderr

@@ -1,5 +1,6 @@
 """The manual agrees with the product, and with itself."""
 
+import json
 import re
 import shlex
 from collections import Counter
@@ -9,6 +10,7 @@ import click
 import pytest
 
 from mlperf_submit.cli import cli
+from mlperf_submit.config.load import SCHEMA
 from tests.manual.reference import PAGE, ROOT, as_markdown, commands, help_of
 from tests.manual.shown import FENCED, PAGES, everything_shown, in_block, is_placeholder
 
@@ -88,6 +90,20 @@ def test_a_wrong_command_would_be_found(parse, line):
 def test_the_readme_shows_commands():
     lines = [shlex.join(shown.words) for shown in everything_shown() if shown.where == "README.md"]
     assert "./nox -s submit" in lines
+
+
+def keys_in(schema):
+    if isinstance(schema, dict):
+        yield from schema.get("properties", ())
+        for inner in schema.values():
+            yield from keys_in(inner)
+
+
+def test_each_key_of_the_system_file_is_in_the_manual():
+    pages = ("system-file", "clusters", "harness", "tuning")
+    text = "".join((ROOT / f"docs/{name}.md").read_text() for name in pages)
+    named = set(re.findall(r"\w+", " ".join(re.findall(r"```.*?```|`.*?`", text, re.DOTALL))))
+    assert set(keys_in(json.loads(SCHEMA.read_bytes()))) - named == set()
 
 
 def anchors(page):

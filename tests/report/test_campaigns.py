@@ -127,6 +127,7 @@ def test_several_systems_share_a_page(project, look):
     assert [result["system"] for result in both["results"]] == ["box", "other"]
     assert both["text"] == text_of(Path(json.loads(done.stdout)["report"]))
 
+    project.benchmark["vllm"] = {"max-num-seqs": 7}
     project.report("run", "--kind=performance")
     with pytest.raises(BadInput, match="several campaigns"):
         look(project.root / "work")

@@ -120,6 +120,7 @@ def test_the_virtual_pool_has_the_capacity_that_arithmetic_gives():
 
 
 def test_on_a_virtual_engine_it_is_close_and_cheaper_than_bisection():
-    results = benchmark.compare(Machine(KINDS["worker pool"], seed=1))
-    assert results["search"].shortfall < 0.02
-    assert results["search"].seconds < results["bisection"].seconds / 2
+    cases = [benchmark.compare(Machine(KINDS["worker pool"], seed)) for seed in range(5)]
+    figures = benchmark.summary(cases)
+    assert figures["search_mean_shortfall"] < 0.02
+    assert figures["time_ratio"] < 0.5
