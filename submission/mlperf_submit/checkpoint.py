@@ -153,8 +153,11 @@ def _file(source: str, name: str, revision: str | None) -> Path | None:
 
 
 def _not_fetched(what: str, error: Exception) -> NotReady:
+    # That error says only that the file is not in the cache either.
+    cause = error.__cause__ if isinstance(error, LocalEntryNotFoundError) else None
+    reason = str(cause or error).strip().partition("\n")[0]
     return NotReady(
-        f"{what} cannot be fetched: {str(error).splitlines()[0]}",
+        f"{what} cannot be fetched: {reason}",
         "Check the name, the revision and the network. For a gated model, accept its licence "
         "and export HF_TOKEN. A folder works too.",
     )

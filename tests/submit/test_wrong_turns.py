@@ -29,3 +29,11 @@ def test_a_wrong_turn(project, command, words):
     assert (done.returncode, done.stdout) == (2, "")
     assert words in done.stderr
     assert not (project.root / "work/demo").exists()
+
+
+def test_one_who_forgets_their_systems_name_is_told_that_this_is_the_demo(project):
+    assert "No SYSTEM" not in project.run("status").stderr
+    (project.root / "systems").mkdir()
+    project.save().rename(project.root / "systems/mine.yaml")
+    assert "this is the demo. Yours: mine." in project.run("submit", "--simulate").stderr
+    assert "No SYSTEM" not in project.run("status", "demo").stderr

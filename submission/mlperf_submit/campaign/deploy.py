@@ -61,7 +61,8 @@ def manifests(ready: Preflight) -> dict[tuple[str, str], str]:
 def require_cluster(system: System) -> None:
     if not system.engine.cluster:
         message = f"This system's engine is {system.engine.kind}, which is not on a cluster."
-        raise system.document.error(("engine", "kind"), message, "See docs/clusters.md.")
+        fix = "Use kind: kubernetes, as 8xh200-gpt-oss-llm-d does. `submit` starts other engines."
+        raise system.document.error(("engine", "kind"), message, fix)
 
 
 def remove(system: System, progress: Progress) -> list[str]:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
+from click.core import ParameterSource
 
 if TYPE_CHECKING:
     from mlperf_submit.config import System
@@ -49,8 +50,18 @@ def load(name: str, folder: Path | None, **modes: bool) -> tuple["System", Path]
     """The system that SYSTEM names, and its working folder."""
     from mlperf_submit.config import find_system_file, load_system
 
+    _mention_the_default()
     path = find_system_file(name)
     return load_system(path, **modes), folder or default_workdir(path)
+
+
+def _mention_the_default() -> None:
+    """To someone who has system files of their own, the demo would come as a surprise."""
+    from mlperf_submit.config.load import own_system_names
+
+    sources = map(click.get_current_context().get_parameter_source, ("name", "names"))
+    if ParameterSource.DEFAULT in sources and (own := own_system_names()):
+        click.echo(f"No SYSTEM is named, so this is the demo. Yours: {', '.join(own)}.", err=True)
 
 
 def default_workdir(system_file: Path) -> Path:

@@ -59,7 +59,16 @@ def find_system_file(name: str) -> Path:
 
 
 def system_names() -> list[str]:
-    return sorted({path.stem for folder in _FOLDERS for path in folder.glob("*.y*ml")})
+    return sorted(set().union(*map(_names_in, _FOLDERS)))
+
+
+def own_system_names() -> list[str]:
+    own, shipped = map(_names_in, _FOLDERS)
+    return sorted(own - shipped)
+
+
+def _names_in(folder: Path) -> set[str]:
+    return {path.stem for path in folder.glob("*.y*ml")}
 
 
 def load_system(path: Path, *, rehearse: bool = False, simulate: bool = False) -> System:
