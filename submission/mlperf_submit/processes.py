@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import dropwhile
 from pathlib import Path
 
 import psutil
@@ -18,7 +19,9 @@ import psutil
 _WATCHDOG = 'read group && { read _; kill -s KILL -- "-$group"; }'
 # The child names its own group to the watchdog, so that it is not unwatched even for a moment.
 _ANNOUNCED = 'echo $$ >&0; exec "$@" </dev/null'
-_TAIL_BYTES = 32 * 1024
+_TAIL_BYTES = 64 * 1024
+_SHOWN_LINES, _SEARCHED_LINES = 20, 400
+_EXCEPTION = re.compile(r"(^|[])] )[\w.]*(Error|Exception): ")
 _COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 
@@ -71,8 +74,16 @@ class Group(Supervised):
 
 
 def tail(log: Path) -> str:
-    """The end of a log, laid out to follow an error message."""
-    lines = "".join(f"\n  | {line}" for line in _last_lines(log, 20))
+    """The end of a log, laid out to follow an error message.
+
+    vLLM's ends in a traceback that only says to look above, so the first exception goes before it.
+    """
+    recent = _last_lines(log, _SEARCHED_LINES)
+    shown = recent[-_SHOWN_LINES:]
+    traceback = dropwhile(lambda line: "Traceback" not in line, recent[:-_SHOWN_LINES])
+    if cause := next(filter(_EXCEPTION.search, traceback), None):
+        shown = [cause, "...", *shown]
+    lines = "".join(f"\n  | {line}" for line in shown)
     return f"The last lines of {log}:{lines}" if lines else f"{log} is empty."
 
 

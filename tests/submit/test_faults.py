@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from mlperf_submit.processes import spawn
+from mlperf_submit.processes import spawn, tail
 from tests.support.servers import wait_for
 
 
@@ -123,3 +123,14 @@ def test_a_kill_at_the_moment_that_a_child_starts_leaves_nothing(project):
     env = {**os.environ, "STARTED_IN": str(project.root)}
     assert subprocess.run([sys.executable, "-c", dying], cwd=project.root, env=env).returncode == -9
     wait_for(lambda: not project.processes(), 10)
+
+
+def test_a_logs_end_comes_with_the_exception_that_it_refers_to(tmp_path):
+    core = "(EngineCore pid=7) ERROR 12-25 21:38:55 [core.py:1510] "
+    cause = f"{core}torch.OutOfMemoryError: CUDA out of memory."
+    frames = ['  File "engine.py", line 1, in start', "    raise RuntimeError("] * 30
+    last = "RuntimeError: Engine core initialization failed. See root cause above."
+    lines = ["[config.py:35] ImportError: harmless", f"{core}Traceback", cause, *frames, last]
+    (log := tmp_path / "log").write_text("\n".join(lines))
+    shown = tail(log).split("\n  | ")
+    assert (shown[1:3], shown[-1], len(shown)) == ([cause, "..."], last, 23)
