@@ -8,6 +8,7 @@ import pytest
 import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sqlalchemy import MetaData
 
 from mlperf_submit.campaign.planning.plan import slots_of
 from mlperf_submit.config import load_system
@@ -240,3 +241,16 @@ def test_a_file_that_was_edited_meanwhile_is_left_alone(tmp_path):
     with pytest.raises(BadInput, match="has changed"):
         change.apply(document, "lost")
     assert "# new" in document.path.read_text()
+
+
+def test_a_host_that_loses_the_race_to_make_the_tables_still_joins(tmp_path, monkeypatch):
+    make = MetaData.create_all
+
+    def beaten_to_it(tables, engine):
+        monkeypatch.undo()
+        make(tables, engine)
+        make(tables, engine, checkfirst=False)
+
+    monkeypatch.setattr(MetaData, "create_all", beaten_to_it)
+    with open_database(f"sqlite:///{tmp_path / 'new.db'}") as storage:
+        assert (storage.get_all_studies(), MetaData.create_all) == ([], make)

@@ -13,9 +13,10 @@ from mlperf_submit.errors import BadInput, RunFailed
 if TYPE_CHECKING:
     from mlperf_submit.tuning.result import Change, Result
 
+_SIMULATED = "simulated-rehearsal"
 _MARKS = {
     "rehearsal": "This is a rehearsal: its few samples say little about a full run.",
-    "simulated-rehearsal": "This is a simulation: no model ran, and no figure is this system's.",
+    _SIMULATED: "This is a simulation: no model ran, and no figure is this system's.",
 }
 _NOT_IN_A_JOB = {
     "apply": "Remove it, and make the change that is shown.",
@@ -110,7 +111,7 @@ def _as_text(result: "Result") -> str:
         for trial in result.trials
     )
     table = show.table([["Trial", result.unit, *names, ""], *rows])
-    change = _change(result.change) if result.change else ""
+    change = _change(result.change, result.mode.value) if result.change else ""
     parts = (f"{result.benchmark} {result.scenario}", table, _verdict(result), change)
     return "\n\n".join(filter(None, (*parts, _MARKS.get(result.mode.value))))
 
@@ -130,9 +131,12 @@ def _verdict(result: "Result") -> str:
     return f"{again}\nTrial {result.best} was better each time{gain}."
 
 
-def _change(change: "Change") -> str:
+def _change(change: "Change", mode: str) -> str:
     lines = [change.diff, ""]
-    lines.append("This is now in the file." if change.is_applied else "--apply makes this change.")
+    if change.is_applied:
+        lines.append("This is now in the file.")
+    elif mode != _SIMULATED:
+        lines.append("--apply makes this change.")
     if change.stale:
         lines.append(f"It makes these finished runs stale: {', '.join(change.stale)}.")
     else:

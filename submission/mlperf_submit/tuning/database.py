@@ -1,5 +1,7 @@
 """Opens the database of studies. Its URL can hold a password, so no message repeats that."""
 
+import random
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -13,6 +15,7 @@ from mlperf_submit.errors import BadInput, NotReady
 
 _EXAMPLE = "Write such as postgresql://user:password@host/name, or sqlite:////shared/studies.db."
 _BUSY_SECONDS = 60
+_MOST_CLASHES = 5
 
 
 @contextmanager
@@ -32,7 +35,7 @@ def open_database(url: str) -> Iterator[RDBStorage]:
     # A connection lies idle for as long as a trial takes.
     options = {"connect_args": {"timeout": _BUSY_SECONDS}} if kind == "sqlite" else {}
     try:
-        storage = RDBStorage(url, engine_kwargs={"pool_pre_ping": True, **options})
+        storage = _connect(url, {"pool_pre_ping": True, **options})
         try:
             yield storage
         finally:
@@ -46,3 +49,15 @@ def open_database(url: str) -> Iterator[RDBStorage]:
             told = told.replace(secret, "***")
         fix = "Check --storage, and run the same command again. Finished trials are kept."
         raise NotReady(f"The database of studies failed: {told}", fix) from None
+
+
+def _connect(url: str, options: dict[str, object]) -> RDBStorage:
+    """Hosts that start together on an empty database all try to make its tables."""
+    for _ in range(_MOST_CLASHES):
+        try:
+            return RDBStorage(url, engine_kwargs=options)
+        except SQLAlchemyError as error:
+            if "already exists" not in str(error):
+                raise
+            time.sleep(random.uniform(0.5, 2))
+    return RDBStorage(url, engine_kwargs=options)
