@@ -66,7 +66,8 @@ def lint(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """Run the tests. With `-- --slow`, also those that need real vLLM or a download."""
     install(session, "dev")
-    session.run("pytest", "--numprocesses=2", "--dist=loadgroup", *session.posargs)
+    # Tests wait for their servers so much that it takes three workers to fill two cores.
+    session.run("pytest", "--numprocesses=3", "--dist=loadgroup", *session.posargs)
 
 
 @nox.session(python=PYTHON, default=False)
