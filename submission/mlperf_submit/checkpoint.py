@@ -21,8 +21,8 @@ from huggingface_hub.utils.tqdm import disable_progress_bars
 from tokenizers import Tokenizer
 
 from mlperf_submit.config import Model, read_text
+from mlperf_submit.digests import folder_checksum
 from mlperf_submit.errors import BadInput, NotReady
-from mlperf_submit.files import folder_checksum
 
 # The reference scorers decode with transformers 4, which drops the space before these when the
 # tokenizer's config asks for it, as Llama 3.1's does. That changes gen_len and some words.

@@ -15,7 +15,7 @@ from pathlib import Path
 import yaml
 
 from mlperf_check.tarball import unpack
-from mlperf_submit.files import checksum
+from mlperf_submit.digests import checksum
 from mlperf_submit.processes import spawn
 from mlperf_submit.progress import duration
 from tests.full_length.data import GENERATORS

@@ -11,8 +11,8 @@ import yaml
 
 from mlperf_submit.campaign.session import preview
 from mlperf_submit.compression.quantize import Request, quantize
+from mlperf_submit.digests import checksum
 from mlperf_submit.errors import BadInput
-from mlperf_submit.files import checksum
 from mlperf_submit.probe.quantization import RECORD
 from mlperf_submit.progress import Progress
 from mlperf_submit.resources import bundled

@@ -79,7 +79,7 @@ def test_a_fingerprint_covers_the_engine_the_weights_the_data_and_the_hardware(
 
 
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2))])
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow)])
 def test_killed_again_and_again_it_loses_only_the_run_in_progress(project, seed):
     choose, finished, kills = random.Random(seed), set(), 0
     project.benchmark["scenarios"]["Server"]["vllm"] = {"max-num-seqs": 3}

@@ -6,9 +6,9 @@ from dataclasses import replace
 import yaml
 
 from mlperf_check import schemas
+from mlperf_submit.digests import checksum
 from mlperf_submit.engines.stand_in.__main__ import echoing
 from mlperf_submit.engines.stand_in.app import StandIn
-from mlperf_submit.files import checksum
 from tests.support.servers import serving
 
 DECLARED = dict.fromkeys(schemas.blank_fields("system", {})[4:], "1")

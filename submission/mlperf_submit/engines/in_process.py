@@ -4,10 +4,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from mlperf_submit.config import System
+from mlperf_submit.digests import checksum
 from mlperf_submit.engines import in_process_host, local, software
 from mlperf_submit.engines.server import ProcessLauncher, ServerEngine
 from mlperf_submit.errors import NotReady
-from mlperf_submit.files import checksum
 from mlperf_submit.progress import Progress
 from mlperf_submit.runs import Devices
 

@@ -9,8 +9,8 @@ import msgspec
 from mlperf_check.manifest import fingerprint
 from mlperf_submit.checkpoint import Checkpoint
 from mlperf_submit.config import read_utf8
+from mlperf_submit.digests import checksums
 from mlperf_submit.errors import BadInput
-from mlperf_submit.files import checksums
 
 RECORD = "mlperf-quantization.json"
 DOCUMENT = "calibration.md"

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from mlperf_submit.digests import checksum
 from mlperf_submit.errors import NotReady
-from mlperf_submit.files import checksum
 from mlperf_submit.scoring import sandbox
 
 SUBMODULE = "language/deepseek-r1/submodules/prm800k"

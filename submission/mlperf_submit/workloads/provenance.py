@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from mlperf_submit.files import checksum, folder_checksum
+from mlperf_submit.digests import checksum, folder_checksum
 from mlperf_submit.workloads.base import DataFile
 
 _SHARDS = "*.parquet"

@@ -9,8 +9,8 @@ from mlperf_submit.campaign.preparing.feeds import locate
 from mlperf_submit.checkpoint import folder_digest, hub_commit
 from mlperf_submit.config import BenchmarkConfig, System
 from mlperf_submit.config.lock import UPDATE, Lock, Pins, lock_path, read_lock
+from mlperf_submit.digests import folder_checksum
 from mlperf_submit.errors import BadInput, Error
-from mlperf_submit.files import folder_checksum
 from mlperf_submit.progress import Progress
 from mlperf_submit.workloads import WORKLOADS, provenance
 
