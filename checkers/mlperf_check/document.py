@@ -78,11 +78,16 @@ def read_document(path: Path, schema: Schema) -> tuple[Document, dict[str, Any]]
 def parse_document(text: str, path: Path | str, schema: Schema) -> tuple[Document, dict[str, Any]]:
     document = Document(path, text)
     data = _Reader(document, schema).value(_compose(document), schema, ())
+    validate(document, data, schema)
+    return document, data
+
+
+def validate(document: Document, data: dict[str, Any], schema: Schema) -> None:
+    """Raise what the schema has against a document's data."""
     errors = _Validator(schema).iter_errors(data)
     # A misspelt key also makes the right one missing. The misspelling is the cause.
     if error := min(errors, key=lambda e: e.validator != "additionalProperties", default=None):
         raise _explain(document, error)
-    return document, data
 
 
 def without_idle_tabs(text: str) -> str:

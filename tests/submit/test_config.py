@@ -106,7 +106,6 @@ def test_a_variant_reads_as_the_clean_file(load, name):
         ("enforce-eager: true", "port: 80", 15, "loopback"),
         ("enforce-eager: true", "enforce-eager: ", 15, "has no value"),
         ("enforce-eager: true", "tp: two", 15, "whole number"),
-        ("      Offline: {target_qps: 13}\n", "", 16, "also needs Offline"),
     ],
 )
 def test_a_mistake_gets_its_line_cause_and_fix(load, old, new, line, words):

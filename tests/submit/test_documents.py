@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from mlperf_submit.campaign import checks, reference
-from mlperf_submit.campaign.submit import contents_of
+from mlperf_submit.campaign.contents import contents_of
 from mlperf_submit.errors import NotReady, RunFailed
 from mlperf_submit.packaging import bandwidth
 from mlperf_submit.packaging.tree import assemble

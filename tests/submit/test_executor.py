@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 from msgspec import structs
 
-from mlperf_submit.campaign.submit import contents_of
+from mlperf_submit.campaign.contents import contents_of
 from mlperf_submit.errors import BadInput, Breakdown, NotReady, RunFailed
 from mlperf_submit.scoring import LogScorer
 from tests.support.memory import Engine

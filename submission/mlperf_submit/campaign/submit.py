@@ -9,18 +9,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mlperf_check import layout, manifest
-from mlperf_submit.campaign import paperwork, rehearsal
-from mlperf_submit.campaign.execute import Executor
-from mlperf_submit.campaign.inputs import request_of
-from mlperf_submit.campaign.plan import Plan
+from mlperf_submit.campaign import rehearsal
+from mlperf_submit.campaign.contents import contents_of
 from mlperf_submit.campaign.reporting import of_campaigns
 from mlperf_submit.campaign.session import open_campaign, summarising
 from mlperf_submit.checklist import Checklist
-from mlperf_submit.config import BenchmarkConfig, System
+from mlperf_submit.config import System
 from mlperf_submit.config.secrets import variables_of
-from mlperf_submit.errors import RunFailed
 from mlperf_submit.packaging.package import Options, Package, package, require_checker
-from mlperf_submit.packaging.tree import BenchmarkContents, Contents, ResultContents, assemble
+from mlperf_submit.packaging.tree import Contents, assemble
 from mlperf_submit.progress import Progress
 from mlperf_submit.report.page import write_page
 from mlperf_submit.store.status import Packed
@@ -71,7 +68,9 @@ def submit(
                 planned=sum(len(b.scenarios) for s in systems.values() for b in s.benchmarks),
                 tolerated=rehearsal.EXPECTED_CODES if first.is_rehearsal else (),
                 scratch=_emptied(stores[0].scratch("packaging")),
-                secret_variables=[v for s in systems.values() for v in variables_of(s.engine)],
+                secret_variables=[
+                    v for s in systems.values() for e in s.engines for v in variables_of(e)
+                ],
             )
             for own, store in zip(contents, stores, strict=True):
                 assemble(own, _emptied(store.tree))
@@ -83,53 +82,6 @@ def submit(
             executor.status.outcome = str(outcome)
     write_page(of_campaigns(list(systems)), page := layout.report_of(tarball))
     return Submission(contents, done, page)
-
-
-def contents_of(executor: Executor) -> Contents:
-    """Gather what goes into a system's tree, from the records of its runs."""
-    executor.runner.refresh_all()  # which verifies the logs once more, hours after the first run
-    if lost := executor.plan.missing(executor.plan.runs):
-        message = f"{lost[0].name} went stale while the campaign ran: "
-        raise RunFailed(f"{message}{executor.plan.row(lost[0]).note}.", "Run the command again.")
-    for run in executor.plan.runs:
-        executor.judgement(run)
-    plan, system = executor.plan, executor.plan.campaign.system
-    attempts = paperwork.counted(plan)
-    models = {a.place[:2]: a.record.model for a in reversed(attempts) if not a.is_imported}
-    return Contents(
-        system=system,
-        description=paperwork.description_of(plan),
-        image=paperwork.machine_of(plan).image,
-        manifests={
-            at: model.manifests for at, model in models.items() if model and model.manifests
-        },
-        benchmarks=tuple(_benchmark(plan, config) for config in system.benchmarks),
-        rehearsal_reasons=_rehearsal_reasons(plan) if system.is_rehearsal else (),
-    )
-
-
-def _benchmark(plan: Plan, config: BenchmarkConfig) -> BenchmarkContents:
-    papers, results = paperwork.paperwork_of(plan, config), []
-    for scenario in config.scenarios:
-        own = (run for run in plan.runs if run.place[:2] == (config.name, scenario.name))
-        runs = {run.kind: attempt for run in own if (attempt := plan.finished(run))}
-        results.append(ResultContents(scenario, papers.measurements[scenario.name], runs))
-    datasets = [
-        (data, request_of(plan.campaign.scale, config, role))
-        for (name, role), data in plan.campaign.data.items()
-        if name == config.name
-    ]
-    return BenchmarkContents(config, datasets, papers.calibration, papers.is_quantized, results)
-
-
-def _rehearsal_reasons(plan: Plan) -> tuple[str, ...]:
-    campaign, is_stand_in = plan.campaign, paperwork.machine_of(plan).is_stand_in
-    judgements = (attempt.judgement for attempt in paperwork.counted(plan))
-    return (
-        *rehearsal.reasons(campaign.system, campaign.data, is_stand_in=is_stand_in),
-        *sorted({one.shortfall for one in judgements if one and one.shortfall}),
-        *(gap.message for gaps in paperwork.gaps(plan).values() for gap in gaps),
-    )
 
 
 def _checkout(contents: list[Contents], progress: Progress) -> Path | None:

@@ -5,7 +5,7 @@ docs/system-file.md and docs/clusters.md describe each key.
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal
@@ -135,6 +135,15 @@ class EngineConfig:
 
 
 @dataclass(frozen=True)
+class OwnEngine:
+    """The engine of some scenarios: the top one, with what they lay over it."""
+
+    name: str  # of the benchmark, or the benchmark and the scenario, where it is first written
+    config: EngineConfig
+    document: Document  # in which the keys under `engine` lead to the lines that count
+
+
+@dataclass(frozen=True)
 class Model:
     id: str  # a folder is given by its absolute path
     revision: str | None = None
@@ -171,6 +180,7 @@ class ScenarioConfig:
     search_minutes: float | None = None  # the rate search's budget
     space: Space = field(default_factory=dict)  # for `tune`; empty for its default
     run_minutes: float | None = None  # the budget of Offline's performance run
+    setup: str = ""  # the name of its `OwnEngine`, or none for the system's engine
 
     @property
     def is_searched(self) -> bool:
@@ -202,6 +212,8 @@ class EarlierDescription:
 
 @dataclass(frozen=True)
 class System:
+    """A system file. Whatever starts or describes servers is given one of its `setups`."""
+
     document: Document
     mode: Mode
     round: Round
@@ -213,7 +225,7 @@ class System:
     status: str
     declared: Mapping[str, str]
     earlier: EarlierDescription | None
-    engine: EngineConfig
+    engine: EngineConfig  # the top one. If no scenario uses that as it stands, the first one's.
     benchmarks: tuple[BenchmarkConfig, ...]
     rehearsal_samples: int
     rehearsal_tokens: int | None
@@ -224,6 +236,36 @@ class System:
     bandwidth: Mapping[str, str] = field(default_factory=dict)  # answers for that document
     extra_audits: tuple[str, ...] = ()  # tests that are asked for, whether needed or not
     lock: Lock | None = None  # set once the models and the data have been held to it
+    own_engines: Mapping[str, OwnEngine] = field(default_factory=dict)  # by name
+
+    @property
+    def setups(self) -> dict[str, "System"]:
+        """The parts of the system that have one engine each, by `ScenarioConfig.setup`."""
+        scenarios = (scenario for benchmark in self.benchmarks for scenario in benchmark.scenarios)
+        return {name: self.setup(name) for name in dict.fromkeys(s.setup for s in scenarios)}
+
+    def setup(self, name: str) -> "System":
+        """The system as if its file had only this engine, and only the scenarios that use it."""
+        benchmarks = tuple(
+            replace(benchmark, scenarios=scenarios)
+            for benchmark in self.benchmarks
+            if (scenarios := tuple(s for s in benchmark.scenarios if s.setup == name))
+        )
+        part = replace(self, benchmarks=benchmarks, own_engines={})
+        if own := self.own_engines.get(name):
+            return replace(part, engine=own.config, document=own.document)
+        return part
+
+    def engine_of(self, scenario: ScenarioConfig) -> EngineConfig:
+        own = self.own_engines.get(scenario.setup)
+        return own.config if own else self.engine
+
+    def engines_of(self, benchmark: BenchmarkConfig) -> list[EngineConfig]:
+        return [self.engine_of(scenario) for scenario in benchmark.scenarios]
+
+    @property
+    def engines(self) -> list[EngineConfig]:
+        return [setup.engine for setup in self.setups.values()]
 
     @property
     def is_rehearsal(self) -> bool:

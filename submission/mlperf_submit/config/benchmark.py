@@ -13,11 +13,13 @@ from mlperf_check.rounds.types import SCENARIOS, Scenario, as_logged
 from mlperf_submit.config import (
     BenchmarkConfig,
     Data,
+    EngineConfig,
     HarnessSettings,
     Model,
     ScenarioConfig,
     Space,
 )
+from mlperf_submit.config.engine import Engines
 from mlperf_submit.config.space import read_space
 from mlperf_submit.config.values import declared, hub_or_folder, locate
 from mlperf_submit.config.vllm_flags import read_flags
@@ -26,7 +28,12 @@ from mlperf_submit.errors import BadInput
 
 
 def read_benchmark(
-    document: Document, top: dict[str, Any], name: str, round_: Round, broken: list[BadInput]
+    document: Document,
+    top: dict[str, Any],
+    name: str,
+    round_: Round,
+    engines: Engines,
+    broken: list[BadInput],
 ) -> BenchmarkConfig:
     """Flags that the rules forbid are added to `broken`."""
     keys, data = ("benchmarks", name), top["benchmarks"][name]
@@ -72,7 +79,7 @@ def read_benchmark(
         measurements=declared(
             document, (*keys, "measurements"), data.get("measurements", {}), fields
         ),
-        scenarios=_Scenarios(document, top, name, rules, broken).read(),
+        scenarios=_Scenarios(document, top, name, rules, engines, broken).read(),
         decoding=decoding,
     )
 
@@ -106,6 +113,7 @@ class _Scenarios:
     top: dict[str, Any]
     name: str
     rules: Benchmark
+    engines: Engines
     broken: list[BadInput]
 
     @property
@@ -123,20 +131,27 @@ class _Scenarios:
                 raise self.document.unknown(at, written, offered, "a scenario that can be run here")
             if name in found:
                 raise self.document.error(at, f"{name} is set twice.", "Keep one.")
+            setup = self.engines[self.name, written]
+            engine = setup.config
+            self._require_no_flags(keys, data, engine)
+            self._require_no_flags(at, own, engine)
             flags = common | self._flags(at, own)
             least = own.get("min_duration_seconds", 0)
             harness = HarnessSettings(**data.get("harness", {}) | own.get("harness", {}))
-            rate = self._rate(at, name, own)
+            rate = self._rate(at, name, own, engine)
             minutes = own.get("search_minutes")
-            space = {**self._space(keys, data), **self._space(at, own)}
+            space = {**self._space(keys, data, engine), **self._space(at, own, engine)}
             found[name] = ScenarioConfig(
-                name, rate, flags, least, harness, minutes, space, own.get("run_minutes")
+                name,
+                rate,
+                flags,
+                least,
+                harness,
+                minutes,
+                space,
+                own.get("run_minutes"),
+                setup.name,
             )
-        missing = self.rules.missing_scenarios(self.top["system"]["type"], set(found))
-        if missing and self.top["division"] == "closed":
-            message = f"The closed division also needs {' and '.join(missing)}."
-            fix = "Add it, or use the open division."
-            raise self.document.error((*keys, "scenarios"), message, fix)
         return tuple(found[name] for name in SCENARIOS if name in found)
 
     def _offered(self) -> list[Scenario]:
@@ -150,23 +165,25 @@ class _Scenarios:
             ("system", "type"), message, f"Use: {'; '.join(rules.scenarios)}."
         )
 
-    def _flags(self, at: Keys, holder: dict[str, Any]) -> dict[str, Any]:
-        engine = self.top["engine"]
-        is_attached = "attach" in engine.get("cluster", {})
-        if holder.get("vllm") and (engine["kind"] in ("endpoint", "imported") or is_attached):
+    def _require_no_flags(self, at: Keys, holder: dict[str, Any], engine: EngineConfig) -> None:
+        if holder.get("vllm") and not engine.starts_servers:
             raise self.document.error(
                 (*at, "vllm"),
                 "Flags cannot be applied to servers that are not started here.",
                 "Remove them, and record the servers' command in engine.started_with.",
             )
+
+    def _flags(self, at: Keys, holder: dict[str, Any]) -> dict[str, Any]:
         written = holder.get("vllm", {})
         return read_flags(self.document, (*at, "vllm"), written, self._scope, self.broken)
 
-    def _space(self, at: Keys, holder: dict[str, Any]) -> Space:
-        written, engine = holder.get("tune", {}), self.top["engine"]["kind"]
-        return read_space(self.document, (*at, "tune"), written, self._scope, engine)
+    def _space(self, at: Keys, holder: dict[str, Any], engine: EngineConfig) -> Space:
+        written = holder.get("tune", {})
+        return read_space(self.document, (*at, "tune"), written, self._scope, engine.kind)
 
-    def _rate(self, at: Keys, name: Scenario, own: dict[str, Any]) -> float | None:
+    def _rate(
+        self, at: Keys, name: Scenario, own: dict[str, Any], engine: EngineConfig
+    ) -> float | None:
         if "search_minutes" in own and as_logged(name) != "Server":
             message = f"{name} has no rate search."
             raise self.document.error((*at, "search_minutes"), message, "Remove search_minutes.")
@@ -175,7 +192,7 @@ class _Scenarios:
             raise self.document.error((*at, "run_minutes"), message, "Remove run_minutes.")
         if isinstance(rate := own.get("target_qps", "auto"), int | float):
             return float(rate)
-        if name == "MultiStream" and self.top["engine"]["kind"] != "imported":
+        if name == "MultiStream" and engine.kind != "imported":
             message = f"{name} needs a target_qps."
             raise self.document.error((*at, "target_qps"), message, "Try 80% of Offline's rate.")
         return None

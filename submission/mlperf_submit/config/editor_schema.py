@@ -29,7 +29,8 @@ def editor_schema() -> Schema:
         holder |= {"properties": dict.fromkeys(fields, _ANY_VALUE), "additionalProperties": False}
         holder["type"] = ["object", "null"]
     definitions["scenario"]["type"] = ["object", "null"]
-    top["engine"]["properties"]["env"]["additionalProperties"] = _ANY_VALUE
+    for engine in (top["engine"], definitions["engine_layer"]):
+        engine["properties"]["env"]["additionalProperties"] = _ANY_VALUE
     for text in (
         definitions["label_value"],
         definitions["resources"]["additionalProperties"],

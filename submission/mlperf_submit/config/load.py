@@ -2,21 +2,18 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
-
-import msgspec
 
 from mlperf_check import schemas
 from mlperf_check.document import Document, Schema, parse_document, read_document
 from mlperf_check.rounds import built_in_name, load_round, round_names
-from mlperf_submit.config import EngineConfig, Mode, System, speculation
+from mlperf_submit.config import Mode, System, speculation
 from mlperf_submit.config.benchmark import read_benchmark
 from mlperf_submit.config.earlier import read_earlier
-from mlperf_submit.config.published import refuse_secrets
+from mlperf_submit.config.engine import is_simulation, read_engines
 from mlperf_submit.config.values import declared, locate
-from mlperf_submit.config.vllm_rules import Scope
-from mlperf_submit.engines import kind_named
 from mlperf_submit.errors import BadInput
 from mlperf_submit.resources import bundled
 from mlperf_submit.vendors import VENDORS
@@ -30,7 +27,6 @@ DECLARABLE = (
     *(name for name in schemas.fields("system") if name not in _SET_ELSEWHERE),
     "host_processor_vcpu_count",
 )
-_KEYS_OF_EVERY_ENGINE = {"kind", "stall_seconds", "max_in_flight", "retries", "warm_up_seconds"}
 
 
 def find_system_file(name: str) -> Path:
@@ -58,11 +54,27 @@ def _names_in(folder: Path) -> set[str]:
 
 
 def system_schema() -> Schema:
-    """The system file's schema, with the choices for a cluster's `gpu` filled in."""
+    """The system file's schema, with the choices for a cluster's `gpu` and the `engine:` layers."""
     schema: Schema = json.loads(SCHEMA.read_bytes())
     gpu = {"enum": [*VENDORS, "none"], "description": f"{', '.join(VENDORS)} or none."}
     schema["$defs"]["cluster"]["properties"]["gpu"] = gpu
+    layer = _with_nothing_required(schema["properties"]["engine"])
+    layer["properties"]["cluster"] = {"$ref": "#/$defs/cluster_layer"}
+    layer["description"] = "Settings that are laid over those of the engine above."
+    schema["$defs"]["engine_layer"] = layer
+    schema["$defs"]["cluster_layer"] = _with_nothing_required(schema["$defs"]["cluster"])
+    benchmark = schema["properties"]["benchmarks"]["additionalProperties"]
+    for holder in (benchmark, benchmark["properties"]["scenarios"]["additionalProperties"]):
+        holder["properties"]["engine"] = {"$ref": "#/$defs/engine_layer"}
     return schema
+
+
+def _with_nothing_required(schema: Schema) -> Schema:
+    return {
+        key: _with_nothing_required(value) if isinstance(value, dict) else value
+        for key, value in schema.items()
+        if key != "required"
+    }
 
 
 def load_system(path: Path, *, rehearse: bool = False, simulate: bool = False) -> System:
@@ -104,22 +116,19 @@ def _system(document: Document, data: dict[str, Any], rehearse: bool, simulate: 
         raise document.error(("round",), message, f"Use one of {', '.join(round_names())}.")
     round_ = load_round(round_file or data["round"])
     broken: list[BadInput] = []
-    engine = _engine(document, data, broken)
+    engines = read_engines(document, data, system_schema(), broken)
+    engine = next(iter(engines.values())).config
     rehearsal = data.get("rehearsal", {})
     about = data["system"]
     mode = Mode.REHEARSAL if rehearse or rehearsal.get("always") else Mode.FULL
     benchmarks = [
-        read_benchmark(document, data, name, round_, broken) for name in data["benchmarks"]
+        read_benchmark(document, data, name, round_, engines, broken) for name in data["benchmarks"]
     ]
     broken = [error for error in broken if not isinstance(error, speculation.Unjudged)]
-    for benchmark in benchmarks if data["division"] == "closed" else ():
-        broken += speculation.objections(document, benchmark, engine.started_with)
-    scope = Scope(data["division"], [benchmark.rules.workload for benchmark in benchmarks])
-    broken += _objections(document, engine, scope)
     checkouts = {key: locate(document, data[key]) for key in data if key.endswith("_checkout")}
-    return System(
+    system = System(
         document=document,
-        mode=Mode.SIMULATION if simulate or kind_named(engine.kind).is_simulation else mode,
+        mode=Mode.SIMULATION if simulate or is_simulation(engine.kind) else mode,
         round=round_,
         round_file=round_file,
         submitter=" ".join(data["submitter"].split()),  # a pasted name can have no-break spaces
@@ -133,53 +142,28 @@ def _system(document: Document, data: dict[str, Any], rehearse: bool, simulate: 
         benchmarks=tuple(benchmarks),
         reference_checkout=checkouts.get("reference_checkout"),
         endpoints_checkout=checkouts.get("endpoints_checkout"),
-        broken_rules=tuple(broken),
+        broken_rules=(),
         documents=tuple(locate(document, path) for path in data.get("documents", ())),
         bandwidth={
             k: v for k, v in about.get("bandwidth", {}).items() if not schemas.is_placeholder(v)
         },
         rehearsal_tokens=rehearsal.get("max_new_tokens"),
         rehearsal_samples=rehearsal.get("samples", _DEFAULT_REHEARSAL_SAMPLES),
+        own_engines={own.name: own for own in engines.values() if own.name},
     )
+    for setup in system.setups.values():
+        broken += _objections(setup)
+    # What the top engine says is found once in each set-up.
+    return replace(system, broken_rules=tuple({str(error): error for error in broken}.values()))
 
 
-def _engine(document: Document, top: dict[str, Any], broken: list[BadInput]) -> EngineConfig:
-    """Read `engine:`. Each kind of engine says which keys it takes, and checks them."""
-    for variable in top["engine"].get("env", {}):  # as typed, with any spaces within its quotes
-        top["engine"]["env"][variable] = document.scalars["engine", "env", variable].text
-    name = top["engine"]["kind"]
-    kind = kind_named(name)
-    for key in top["engine"]:
-        if key not in kind.keys | _KEYS_OF_EVERY_ENGINE:
-            names = system_schema()["properties"]["engine"]["properties"]["kind"]["enum"]
-            takers = " or ".join(other for other in names if key in kind_named(other).keys)
-            message = f"{key} is for the {takers} engine, and this one is {name}."
-            raise document.error(("engine", key), message, "Remove it, or change the kind.")
-    engine = msgspec.convert(kind.read(document, top, broken), EngineConfig)
-    if isinstance(engine.numa, tuple) and len(engine.numa) != engine.replicas:
-        message = f"There are {engine.replicas} replica(s), and {len(engine.numa)} NUMA node(s)."
-        raise document.error(("engine", "numa"), message, "List a node for each, or write true.")
-    if engine.accelerator:
-        _check_accelerator(document, engine)
-    refuse_secrets(document, engine)
-    return engine
-
-
-def _objections(document: Document, engine: EngineConfig, scope: Scope) -> Iterator[BadInput]:
-    """Hold the servers' variables, and the command of the user's own, to the rules."""
+def _objections(setup: System) -> Iterator[BadInput]:
+    """Hold a set-up's speculation, its variables and the user's own command to the rules."""
+    document, engine, scope = setup.document, setup.engine, setup.scope
+    for benchmark in setup.benchmarks if setup.is_closed else ():
+        yield from speculation.objections(document, benchmark, engine.started_with)
     for name, value in engine.env.items():
         if objection := scope.objection(name, value):
             yield document.error(("engine", "env", name), *objection)
     for objection in scope.objections_to_command(engine.started_with or ""):
         yield document.error(("engine", "started_with"), *objection)
-
-
-def _check_accelerator(document: Document, engine: EngineConfig) -> None:
-    keys = ("engine", "accelerator")
-    if engine.gpus == ():
-        message = "An empty engine.gpus means the CPU, and an accelerator is named."
-        raise document.error(keys, message, "Remove one of them.")
-    is_divided = engine.gpus or engine.replicas > 1
-    if is_divided and not (engine.accelerator and engine.accelerator.visible_variable):
-        message = "With gpus or replicas, each server must be told which accelerators are its own."
-        raise document.error(keys, message, "Add visible_variable, such as ZE_AFFINITY_MASK.")

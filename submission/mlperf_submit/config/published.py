@@ -33,7 +33,7 @@ def refuse_secrets(document: Document, engine: EngineConfig) -> None:
 
 
 def _refuse_setting(document: Document, keys: Keys, value: str, engine: EngineConfig) -> None:
-    if keys == ("engine", "started_with") and any(find_in_command(value)):
+    if keys[-2:] == ("engine", "started_with") and any(find_in_command(value)):
         raise document.error(
             keys, f"This command holds a secret{_PUBLISHED}", "Write $NAME in its place."
         )

@@ -24,7 +24,7 @@ from mlperf_submit.packaging.truncate import TRUNCATED_AUDITS, copy_with_scores
 from mlperf_submit.probe.description import Description
 from mlperf_submit.resources import REQUIREMENTS, bundled, copy_source
 from mlperf_submit.runs import ACCURACY, ENDPOINTS_FILES, PERFORMANCE, Drafts, Image
-from mlperf_submit.store.records import DataFacts
+from mlperf_submit.store.records import DataFacts, Machine
 from mlperf_submit.store.runs import Attempt
 
 
@@ -33,6 +33,8 @@ class ResultContents:
     scenario: ScenarioConfig
     measurements: Mapping[str, str]
     runs: Mapping[str, Attempt]  # by kind
+    setup: System  # with the engine that the system file gives this result
+    machine: Machine  # that served its performance run, with its software and its image
 
     @property
     def drafts(self) -> dict[str, Drafts | None]:

@@ -1,0 +1,164 @@
+"""The `engine:` mappings of a system file: the top one, and those that are laid over it."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+
+from mlperf_check.document import Document, Keys, Schema, validate
+from mlperf_submit.config import EngineConfig, OwnEngine
+from mlperf_submit.config.published import refuse_secrets
+from mlperf_submit.engines import kind_named
+from mlperf_submit.errors import BadInput
+
+_TOP: Keys = ("engine",)
+_KEYS_OF_EVERY_ENGINE = {"kind", "stall_seconds", "max_in_flight", "retries", "warm_up_seconds"}
+
+Engines = dict[tuple[str, str], OwnEngine]  # by benchmark and scenario, as the file spells them
+
+
+def read_engines(
+    document: Document, top: dict[str, Any], schema: Schema, broken: list[BadInput]
+) -> Engines:
+    """Give each scenario its engine. Scenarios with equal settings get one and the same.
+
+    The top mapping need not be complete, if no scenario uses it as it stands.
+    """
+    by_layers: dict[tuple[Keys, ...], OwnEngine] = {}
+    found: Engines = {}
+    # The top one is read first, so that whatever equals it goes by its name.
+    for place, layers in sorted(_layers(top), key=lambda pair: len(pair[1])):
+        if layers not in by_layers:
+            own = _read(document, top, layers, schema, broken)
+            equal = (other for other in by_layers.values() if other.config == own.config)
+            by_layers[layers] = next(equal, own)
+        found[place] = by_layers[layers]
+    return found
+
+
+def is_simulation(kind: str) -> bool:
+    return kind_named(kind).is_simulation
+
+
+def _layers(top: dict[str, Any]) -> Iterator[tuple[tuple[str, str], tuple[Keys, ...]]]:
+    """Each scenario, with the places of the mappings that make up its engine, the top one first."""
+    for benchmark, common in top["benchmarks"].items():
+        for scenario, own in common["scenarios"].items():
+            layers = [_TOP]
+            if "engine" in common:
+                layers.append(("benchmarks", benchmark, "engine"))
+            if "engine" in own:
+                layers.append(("benchmarks", benchmark, "scenarios", scenario, "engine"))
+            yield (benchmark, scenario), tuple(layers)
+
+
+def _read(
+    document: Document,
+    top: dict[str, Any],
+    layers: tuple[Keys, ...],
+    schema: Schema,
+    broken: list[BadInput],
+) -> OwnEngine:
+    data: dict[str, Any] = {}
+    view = document
+    for at in layers:
+        layer = _value_at(top, at)
+        kind = layer.get("kind") or data["kind"]
+        _require_keys_of(kind, document, at, layer, schema)
+        if at != _TOP:
+            _require_one_campaign(document, at, layer, top["engine"])
+            view = _as_the_top(view, at)
+        inherited = {key: value for key, value in data.items() if key in _keys_of(kind)}
+        data = {**_laid_over(inherited, layer, document, at), "kind": kind}
+    validate(view, top | {"engine": data}, schema)
+    if "env" in data:  # as typed, with any spaces within its quotes
+        data["env"] = {name: view.scalars["engine", "env", name].text for name in data["env"]}
+    fields = kind_named(data["kind"]).read(view, top | {"engine": data}, broken)
+    engine = msgspec.convert(fields, EngineConfig)
+    _require_consistent(view, engine)
+    refuse_secrets(document, engine)
+    return OwnEngine(" ".join(map(str, layers[-1][1::2])), engine, view)
+
+
+def _value_at(top: dict[str, Any], keys: Keys) -> dict[str, Any]:
+    value: Any = top
+    for key in keys:
+        value = value[key]
+    return dict(value)
+
+
+def _laid_over(
+    below: dict[str, Any], above: dict[str, Any], document: Document, at: Keys
+) -> dict[str, Any]:
+    """Join mappings key by key. Any other value replaces the one below, and a blank removes it."""
+    joined = {
+        key: value
+        for key, value in below.items()
+        if isinstance(value, dict) or (*at, key) not in document.lines
+    }
+    for key, value in above.items():
+        if isinstance(value, dict) and isinstance(below.get(key), dict):
+            joined[key] = _laid_over(below[key], value, document, (*at, key))
+        else:
+            joined[key] = value
+    return joined
+
+
+def _as_the_top(document: Document, at: Keys) -> Document:
+    """The document as if the mapping at `at` were part of the top one, for errors to find it."""
+    depth = len(at)
+    lines = {_TOP + k[depth:]: line for k, line in document.lines.items() if k[:depth] == at}
+    scalars = {_TOP + k[depth:]: one for k, one in document.scalars.items() if k[:depth] == at}
+    return replace(document, lines=document.lines | lines, scalars=document.scalars | scalars)
+
+
+def _keys_of(kind: str) -> frozenset[str]:
+    return kind_named(kind).keys | _KEYS_OF_EVERY_ENGINE
+
+
+def _require_keys_of(
+    kind: str, document: Document, at: Keys, layer: dict[str, Any], schema: Schema
+) -> None:
+    for key in layer:
+        if key not in _keys_of(kind):
+            names = schema["properties"]["engine"]["properties"]["kind"]["enum"]
+            takers = " or ".join(other for other in names if key in _keys_of(other))
+            message = f"{key} is for the {takers} engine, and this one is {kind}."
+            raise document.error((*at, key), message, "Remove it, or change the kind.")
+
+
+def _require_one_campaign(
+    document: Document, at: Keys, layer: dict[str, Any], top: dict[str, Any]
+) -> None:
+    """Refuse a change to what must be the same for all of a file's runs."""
+    kind = layer.get("kind", top["kind"])
+    fix = "Give these runs a system file of their own, with the same system.id."
+    if is_simulation(kind) != is_simulation(top["kind"]):
+        message = "Simulated runs and real ones cannot go into one tarball."
+        raise document.error((*at, "kind"), message, "Remove it. --simulate simulates every run.")
+    if "job" in layer.get("cluster", {}):
+        message = "One Job makes all of a file's runs, so job belongs under the top engine."
+        raise document.error((*at, "cluster", "job"), message, f"Move it there. Or: {fix}")
+    if "job" in top.get("cluster", {}):
+        message = "One Job makes all of this file's runs, in one namespace of one cluster."
+        if kind != top["kind"]:
+            raise document.error((*at, "kind"), message, fix)
+        for key in ("context", "namespace"):
+            if layer.get("cluster", {}).get(key) not in (None, top["cluster"].get(key)):
+                raise document.error((*at, "cluster", key), message, fix)
+
+
+def _require_consistent(document: Document, engine: EngineConfig) -> None:
+    if isinstance(engine.numa, tuple) and len(engine.numa) != engine.replicas:
+        message = f"There are {engine.replicas} replica(s), and {len(engine.numa)} NUMA node(s)."
+        raise document.error(("engine", "numa"), message, "List a node for each, or write true.")
+    if not engine.accelerator:
+        return
+    keys = ("engine", "accelerator")
+    if engine.gpus == ():
+        message = "An empty engine.gpus means the CPU, and an accelerator is named."
+        raise document.error(keys, message, "Remove one of them.")
+    if (engine.gpus or engine.replicas > 1) and not engine.accelerator.visible_variable:
+        message = "With gpus or replicas, each server must be told which accelerators are its own."
+        raise document.error(keys, message, "Add visible_variable, such as ZE_AFFINITY_MASK.")
