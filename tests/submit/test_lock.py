@@ -43,7 +43,7 @@ def test_the_base_is_named_by_its_digest():
 
 
 def test_a_later_format_is_refused(tmp_path):
-    (tmp_path / "x.lock").write_text(LOCK.text.replace("format: 1", "format: 2"))
+    (tmp_path / "x.lock").write_text(LOCK.text.replace("format: 1", "format: 3"))
     with pytest.raises(BadInput, match=r"x\.lock:2") as caught:
         read_lock(tmp_path / "x.lock")
     assert "later mlperf-submit" in caught.value.fix

@@ -117,6 +117,10 @@ class EngineConfig:
     env: Mapping[str, str] = field(default_factory=dict)
     pass_env: tuple[str, ...] = ()
     base_image: str | None = None
+    patches: tuple[str, ...] = ()  # this and the next two are absolute paths
+    build_steps: str | None = None
+    build_context: str | None = None
+    changes: Mapping[str, str] = field(default_factory=dict)  # digests of those; not a key
     runtime: str | None = None
     shm_size: str | None = None
     mounts: tuple[str, ...] = ()

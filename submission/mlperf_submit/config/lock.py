@@ -1,18 +1,19 @@
-"""The lock file: what a system's image and inputs were when they were first built."""
+"""The lock file: what a system's images and inputs were when they were first built."""
 
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import yaml
+from msgspec.structs import replace
 
 from mlperf_check.document import read_document
 from mlperf_submit.errors import BadInput
 from mlperf_submit.files import write_atomically
 from mlperf_submit.resources import PACKAGE
 
-FORMAT = 1
 UPDATE = "Go back to what is locked, or move the lock on with: mlperf-submit build SYSTEM --update"
 
 _SCHEMA = Path(__file__).with_name("lock.schema.json")
@@ -40,14 +41,65 @@ class Pins(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Lock(msgspec.Struct, frozen=True):
+    """What one image needs, with the benchmarks that it serves. A run's record holds one."""
+
     base_image: BaseImage | None = None
     benchmarks: dict[str, Pins] = {}
     requirements: str | None = None
 
     @property
     def text(self) -> str:
-        content = {"format": FORMAT, **msgspec.to_builtins(self)}
-        return _HEADER + str(yaml.dump(content, Dumper=_Dumper, sort_keys=False))
+        return _as_yaml({"format": 1, **msgspec.to_builtins(self)})
+
+    def only(self, benchmarks: Iterable[str]) -> "Lock":
+        own = {name: self.benchmarks[name] for name in benchmarks if name in self.benchmarks}
+        return replace(self, benchmarks=own)
+
+
+class LockFile(msgspec.Struct, frozen=True):
+    """A lock for each of a system's base images. A benchmark can be in several."""
+
+    locks: tuple[Lock, ...] = ()
+
+    @property
+    def benchmarks(self) -> dict[str, Pins]:
+        return {name: pins for lock in self.locks for name, pins in lock.benchmarks.items()}
+
+    @property
+    def text(self) -> str:
+        """One image is written in format 1, which every release reads."""
+        if len(self.locks) == 1:
+            return self.locks[0].text
+        usual, images = self.locks[0].requirements, []
+        for lock in self.locks:
+            image = {"base_image": lock.base_image, "benchmarks": list(lock.benchmarks)}
+            if lock.requirements != usual:
+                image["requirements"] = lock.requirements
+            images.append(image)
+        content = {"images": images, "benchmarks": self.benchmarks, "requirements": usual}
+        return _as_yaml({"format": 2, **msgspec.to_builtins(content)})
+
+
+def joined(locks: Iterable[Lock]) -> LockFile:
+    """Make one lock file of several locks. Its `text` is the file's content.
+
+    A record can pin more benchmarks than its own, as they were then, so pass `lock.only([own])`.
+    Where two locks disagree on a benchmark's model or data, the later wins.
+    """
+    pins: dict[str, Pins] = {}
+    served: dict[tuple[BaseImage | None, str | None], set[str]] = {}
+    for lock in locks:
+        pins |= lock.benchmarks
+        served.setdefault((lock.base_image, lock.requirements), set()).update(lock.benchmarks)
+    merged = (
+        Lock(base, {name: pins[name] for name in sorted(names)}, requirements)
+        for (base, requirements), names in served.items()
+    )
+    return LockFile(tuple(sorted(merged, key=lambda lock: repr(lock.base_image))))
+
+
+def _as_yaml(content: dict[str, Any]) -> str:
+    return _HEADER + str(yaml.dump(content, Dumper=_Dumper, sort_keys=False))
 
 
 class _Dumper(yaml.SafeDumper):
@@ -67,19 +119,33 @@ def lock_path(system_file: Path | str) -> Path:
     return Path("systems", path.name) if path.resolve().is_relative_to(PACKAGE) else path
 
 
-def read_lock(path: Path) -> Lock:
-    """An empty lock if there is none yet."""
+def read_lock_file(path: Path) -> LockFile:
+    """An empty one if there is none yet."""
     if not path.exists():
-        return Lock()
+        return LockFile()
     try:
-        _, data = read_document(path, json.loads(_SCHEMA.read_bytes()))
+        document, data = read_document(path, json.loads(_SCHEMA.read_bytes()))
+        key = "base_image" if data["format"] == 1 else "images"
+        if key not in data:
+            raise document.error(("format",), f"A lock of this format needs {key}.", "Add it.")
     except BadInput as error:
         fix = f"{error.fix} Or restore the file, or make a new one with `build --update`."
         raise BadInput(error.message, fix, error.path, error.line) from None
-    lines = (line.rstrip() for line in data["requirements"].splitlines())
-    return msgspec.convert(data | {"requirements": "".join(f"{x}\n" for x in lines if x)}, Lock)
+    locks = []
+    for image in [data] if data["format"] == 1 else data["images"]:
+        text = image.get("requirements", data["requirements"])
+        lines = (line.rstrip() for line in text.splitlines())
+        own = {"base_image": image["base_image"], "benchmarks": data["benchmarks"]}
+        own["requirements"] = "".join(f"{line}\n" for line in lines if line)
+        locks.append(msgspec.convert(own, Lock).only(image["benchmarks"]))
+    return LockFile(tuple(locks))
 
 
-def write_lock(path: Path, lock: Lock) -> None:
+def read_lock(path: Path) -> Lock:
+    """Read the lock of a system that has one image. It is empty if there is none yet."""
+    return next(iter(read_lock_file(path).locks), Lock())
+
+
+def write_lock(path: Path, lock: Lock | LockFile) -> None:
     path.parent.mkdir(exist_ok=True)
     write_atomically(path, lock.text.encode())

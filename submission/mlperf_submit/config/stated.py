@@ -25,6 +25,7 @@ _ACCESS = {
     "starts_servers",
     "warm_up_seconds",  # a warm-up is no part of a run
     "device_files",
+    *("patches", "build_steps", "build_context"),  # `changes` has their content
 }
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from mlperf_check.document import Document
-from mlperf_submit.config import System, speculation
+from mlperf_submit.config import System, changes, speculation
 from mlperf_submit.config.values import locate
 from mlperf_submit.engines import builds, kernels
 from mlperf_submit.engines.container import containers, images, launcher
@@ -22,12 +22,13 @@ from mlperf_submit.vendors.base import Build
 
 
 class Container(OnThisMachine):
-    keys = OnThisMachine.keys | {"accelerator", "base_image", "runtime", "shm_size", "mounts"}
+    keys = OnThisMachine.keys | changes.IMAGE_KEYS | {"accelerator", "shm_size", "mounts"}
     has_a_lock = True
 
     def read(self, document: Document, top: dict[str, Any], broken: list[BadInput]) -> Any:
         folders = top["engine"].get("mounts", [])
-        return top["engine"] | {"mounts": [str(locate(document, folder)) for folder in folders]}
+        mounts = [str(locate(document, folder)) for folder in folders]
+        return top["engine"] | changes.read(document, top["engine"]) | {"mounts": mounts}
 
     def problems(
         self, system: System, devices: Devices | None, protocols: Mapping[str, str]

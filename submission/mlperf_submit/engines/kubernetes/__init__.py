@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from mlperf_check.document import Document, Keys
-from mlperf_submit.config import Model, System, VllmSettings
+from mlperf_submit.config import Model, System, VllmSettings, changes
 from mlperf_submit.config.vllm_flags import read_flags
 from mlperf_submit.config.vllm_rules import Scope
 from mlperf_submit.engines import builds
@@ -33,14 +33,15 @@ _FORM_KEYS = {  # those that only some forms take
 
 
 class Kubernetes(EngineKind):
-    keys = frozenset(
+    keys = changes.IMAGE_KEYS | frozenset(
         {"cluster", "replicas", "env", "shm_size", "start_seconds", "api_key_env", "started_with"}
     )
     serves_elsewhere = True
 
     def read(self, document: Document, top: dict[str, Any], broken: list[BadInput]) -> Any:
         cluster = _read_cluster(document, top, broken)
-        return top["engine"] | {"cluster": cluster, "starts_servers": "attach" not in cluster}
+        fields = {"cluster": cluster, "starts_servers": "attach" not in cluster}
+        return top["engine"] | changes.read(document, top["engine"]) | fields
 
     def hardware(self, system: System) -> None:
         return None

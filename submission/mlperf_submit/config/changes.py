@@ -1,0 +1,123 @@
+"""A team's changes to its base image: patches to vLLM, and build steps with their files.
+
+They count by their content, so a file can be moved or renamed.
+"""
+
+import codecs
+import hashlib
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from mlperf_check.document import Document, Keys
+from mlperf_check.manifest import fingerprint
+from mlperf_submit.config import EngineConfig
+from mlperf_submit.config.values import locate
+from mlperf_submit.digests import checksum
+from mlperf_submit.errors import BadInput
+
+KEYS = ("patches", "build_steps", "build_context")
+IMAGE_KEYS = frozenset({"base_image", "runtime", *KEYS})  # all that `build` reads
+PATCHES, STEPS = "patches", "build steps"  # the keys of `EngineConfig.changes`
+
+_FROM = re.compile(rb"^[ \t]*FROM[ \t]+(--\S+[ \t]+)*\S+([ \t]+AS[ \t]+\S+)?[ \t]*$", re.I | re.M)
+_DIGITS = 16
+
+
+def read(document: Document, engine: Mapping[str, Any]) -> dict[str, Any]:
+    """Give the fields of an `EngineConfig` that tell of changes."""
+    written = enumerate(engine.get("patches", ()))
+    patches = [_file(document, ("engine", "patches", n), name) for n, name in written]
+    steps = context = None
+    if "build_steps" in engine:
+        steps = _file(document, ("engine", "build_steps"), engine["build_steps"])
+        _refuse_another_base(Path(steps))
+    if "build_context" in engine:
+        context = _context(document, engine)
+    paths = {"patches": patches, "build_steps": steps, "build_context": context}
+    return paths | {"changes": _digests(patches, steps, context)}
+
+
+def require_unchanged(engine: EngineConfig) -> None:
+    """Refuse files that were edited after the system file was read."""
+    now = _digests(engine.patches, engine.build_steps, engine.build_context)
+    for name, digest in engine.changes.items():
+        if now[name] != digest:
+            message = f"The engine's {name} were edited while this command ran."
+            raise BadInput(message, "Undo that to keep their runs. Then run the command again.")
+
+
+def digest_of(engine: EngineConfig) -> str:
+    """One digest for all of an engine's changes. It is empty if there are none."""
+    return fingerprint(dict(engine.changes))[:_DIGITS] if engine.changes else ""
+
+
+def in_software(software: Mapping[str, str], engine: EngineConfig) -> dict[str, str]:
+    """Add the changes to an image's versions, of which vLLM's is the first."""
+    listed = {**software, **engine.changes}
+    if count := len(engine.patches):
+        listed[next(iter(software))] += f" with {count} {'patch' if count == 1 else 'patches'}"
+    return listed
+
+
+def content(path: Path) -> bytes:
+    """Read a patch or build steps, as they were before a Windows editor or shell saved them."""
+    raw = path.read_bytes()
+    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raw = raw.decode("utf-16", errors="replace").encode()
+    return raw.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n").removesuffix(b"\n") + b"\n"
+
+
+def context_files(folder: Path) -> dict[str, Path]:
+    """List what build steps can copy. Hidden files and bytecode are left out, as in a tree."""
+    found = {}
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        folders[:] = [name for name in folders if name[0] != "." and name != "__pycache__"]
+        paths = (Path(parent, name) for name in names if name[0] != ".")
+        found |= {path.relative_to(folder).as_posix(): path for path in paths if path.is_file()}
+    return dict(sorted(found.items()))
+
+
+def _file(document: Document, keys: Keys, written: str) -> str:
+    path = locate(document, written)
+    if path.is_dir():
+        raise document.error(keys, f"{written} is a folder.", "Name each file, in its order.")
+    if not path.is_file():
+        raise document.error(keys, f"There is no file {path}.", "Correct the path.")
+    return str(path)
+
+
+def _context(document: Document, engine: Mapping[str, Any]) -> str:
+    keys, folder = ("engine", "build_context"), locate(document, engine["build_context"])
+    if "build_steps" not in engine:
+        message = "build_context holds the files of build_steps, which is missing."
+        raise document.error(keys, message, "Add build_steps, or remove this.")
+    if not folder.is_dir():
+        raise document.error(keys, f"There is no folder {folder}.", "Correct the path.")
+    if Path(document.path).resolve().is_relative_to(folder.resolve()):
+        message = "This folder holds the system file, so every edit would make a new image."
+        raise document.error(keys, message, "Give the files that the steps copy their own folder.")
+    return str(folder)
+
+
+def _refuse_another_base(steps: Path) -> None:
+    if found := _FROM.search(text := content(steps)):
+        message = "Build steps run on the locked base image, so they have no FROM line."
+        fix = "Remove it, and name that image as engine.base_image."
+        raise BadInput(message, fix, steps, text.count(b"\n", 0, found.start()) + 1)
+
+
+def _digests(patches: Sequence[str], steps: str | None, context: str | None) -> dict[str, str]:
+    def of_text(path: str) -> str:
+        return hashlib.sha256(content(Path(path))).hexdigest()
+
+    parts = {}
+    if patches:
+        parts[PATCHES] = {str(number): of_text(path) for number, path in enumerate(patches)}
+    if steps:
+        files = context_files(Path(context)) if context else {}
+        parts[STEPS] = {name: checksum(path, "sha256") for name, path in files.items()}
+        parts[STEPS][""] = of_text(steps)
+    return {name: fingerprint(part)[:_DIGITS] for name, part in parts.items()}
