@@ -161,6 +161,7 @@ class Image:
     digest: str | None
     is_reproducible: bool
     lock: Lock
+    has_build_steps: bool = False
 
     @property
     def base(self) -> BaseImage:
@@ -169,6 +170,8 @@ class Image:
 
     @property
     def promise(self) -> str:
+        if self.has_build_steps:
+            return "Its base is pinned. What its build steps download is only as they pin it."
         if self.is_reproducible:
             return (
                 "One version of Podman gives the same digest each time from this lock and source."

@@ -1,7 +1,7 @@
 """Holds a system's models, data and speculative heads to exact versions."""
 
+from collections.abc import Collection
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -11,7 +11,7 @@ from mlperf_submit.campaign.inputs import locate
 from mlperf_submit.checklist import Checklist
 from mlperf_submit.checkpoint import folder_digest, hub_commit, model_config
 from mlperf_submit.config import BenchmarkConfig, Model, ScenarioConfig, System, speculation
-from mlperf_submit.config.lock import UPDATE, Lock, Pins, lock_path, read_lock
+from mlperf_submit.config.lock import Lock, Pins, lock_path, read_lock_file, update_fix
 from mlperf_submit.config.speculation import HEAD, REVISION, STEPS
 from mlperf_submit.config.values import hub_or_folder
 from mlperf_submit.digests import folder_checksum
@@ -26,24 +26,36 @@ _IN_VLLM: dict[str, dict[str, Any]] = {  # where its name for a type of speculat
 }
 
 
-def pinned(system: System, progress: Progress, *, update: bool = False) -> System:
-    """The system with its models at the locked commits, and with the lock that a build saves."""
-    path = lock_path(system.document.path)
-    lock = Lock() if update else read_lock(path)
+def pinned(
+    system: System, progress: Progress, *, update: bool = False, only: Collection[str] | None = None
+) -> System:
+    """The system with its models at the locked commits, and with the pins that a build saves.
+
+    An update resolves the pins again: those of all benchmarks, or of `only` these.
+    """
+    names = [benchmark.name for benchmark in system.benchmarks]
+    renewed = [name for name in names if update and (only is None or name in only)]
+    held = {}
+    if renewed != names:  # so a damaged file does not stop its own update
+        held = read_lock_file(lock_path(system.document.path)).benchmarks
     pins = {
-        b.name: _pins(b, lock.benchmarks.get(b.name), path, progress, update=update)
+        b.name: _pins(system, b, held.get(b.name), progress, update=b.name in renewed)
         for b in system.benchmarks
     }
     benchmarks = tuple(
         replace(b, model=replace(b.model, revision=pins[b.name].commit or b.model.revision))
         for b in system.benchmarks
     )
-    lock = msgspec.structs.replace(lock, benchmarks=lock.benchmarks | pins)
-    return replace(system, benchmarks=benchmarks, lock=lock)
+    return replace(system, benchmarks=benchmarks, lock=Lock(benchmarks=pins))
 
 
 def _pins(
-    benchmark: BenchmarkConfig, held: Pins | None, path: Path, progress: Progress, *, update: bool
+    system: System,
+    benchmark: BenchmarkConfig,
+    held: Pins | None,
+    progress: Progress,
+    *,
+    update: bool,
 ) -> Pins:
     model, folder = benchmark.model, benchmark.model.folder
     now = {
@@ -51,11 +63,13 @@ def _pins(
         "files": folder_digest(folder) if folder and folder.is_dir() else None,
         "data": _data_checksum(benchmark),
     }
-    locked = msgspec.to_builtins(held) if held else {}
+    locked = msgspec.to_builtins(held) if held and not update else {}
     for key, found in now.items():
         if found and locked.setdefault(key, found) != found:
             message = f"The {_NAMES[key]} of {benchmark.name} is locked as {locked[key]}"
-            raise BadInput(f"{message}, and is now {found}.", UPDATE, path)
+            is_alone = len({*system.other_bases, *(b.name for b in system.benchmarks)}) == 1
+            fix = update_fix(None if is_alone else benchmark.name)
+            raise BadInput(f"{message}, and is now {found}.", fix, lock_path(system.document.path))
     if not folder and "commit" not in locked:
         if update:
             hub.cached(model.id, model.revision).forget_fetched()

@@ -1,11 +1,14 @@
 """`mlperf-submit build`"""
 
-from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import click
 
 from mlperf_submit.cli import options, show
 from mlperf_submit.vendors import VENDORS
+
+if TYPE_CHECKING:
+    from mlperf_submit.campaign.build import Built
 
 
 @click.command()
@@ -16,6 +19,8 @@ from mlperf_submit.vendors import VENDORS
     help="Which of vLLM's images to build on.  [default: as this machine's driver needs]",
 )
 @click.option("--base-image", metavar="IMAGE", help="Another image with vLLM to build on.")
+@click.option("--benchmark", metavar="NAME", help="Build or update only this one's images.")
+@click.option("--scenario", metavar="NAME", help="Build or update only this one's images.")
 @click.option("--update", is_flag=True, help="Resolve every pin again, and rewrite the lock file.")
 @click.option("--no-cache", is_flag=True, help="Build every step again.")
 @options.output_format()
@@ -23,14 +28,16 @@ def build(
     name: str,
     target: str | None,
     base_image: str | None,
+    benchmark: str | None,
+    scenario: str | None,
     update: bool,
     no_cache: bool,
     output_format: str,
 ) -> None:
-    """Build the pinned container of SYSTEM, with Docker or Podman.
+    """Build the pinned containers of SYSTEM, with Docker or Podman.
 
-    The first build writes a lock file beside the system file, and later builds obey it. The last
-    line of output is the image's name.
+    The first build writes a lock file beside the system file, and later builds obey it. The output
+    ends with each image's name, on a line of its own.
 
     \b
     Example:
@@ -39,31 +46,43 @@ def build(
     if target and base_image:
         raise click.UsageError("Give --target or --base-image, and not both.")
 
-    from mlperf_submit.campaign.pins import pinned
+    from mlperf_submit.campaign import build as job
     from mlperf_submit.config.load import find_system_file, load_system
     from mlperf_submit.config.lock import lock_path
-    from mlperf_submit.engines.container import base_of, images
-    from mlperf_submit.engines.container.runtime import connect
+    from mlperf_submit.engines.container import images
     from mlperf_submit.progress import Progress
 
     system = load_system(path := find_system_file(name))
-    if base := base_image or target:
-        base = images.bases().get(base, base)
-        if system.engine.base_image not in (None, base):
-            message = f"The file names another base image than {base}."
-            raise system.document.error(("engine", "base_image"), message, "Change it here.")
-        system = replace(system, engine=replace(system.engine, base_image=base))
+    base = base_image or target
+    base = base and images.bases().get(base, base)
     progress = Progress()
-    with connect(system.engine.runtime) as runtime:
-        system = pinned(system, progress, update=update)
-        image = images.build(runtime, system, base_of(system), progress, afresh=no_cache)
-    facts = {
-        "image": image.tag,
-        "id": image.id,
-        "digest": image.digest,
-        "base_image": image.base.reference,
-        "lock": str(lock_path(path)),
-    }
-    table = show.table([key, value] for key, value in facts.items() if value)
-    about = facts | {"reproducible": image.is_reproducible}
-    show.result(output_format, about, f"{table}\n{image.promise}\n{image.tag}")
+    built = job.build(system, job.Options(benchmark, scenario, base, update, no_cache), progress)
+    blocks, listed = [], []
+    for one in built:
+        image, served = one.image, _served(one)
+        facts = {
+            "image": image.tag,
+            "id": image.id,
+            "digest": image.digest,
+            "base_image": image.base.reference,
+            "lock": str(lock_path(path)),
+        }
+        rows = [[key, value] for key, value in facts.items() if value]
+        if len(built) > 1:
+            rows.append(["for", ", ".join(" ".join(place.values()) for place in served)])
+        blocks.append(f"{show.table(rows)}\n{image.promise}")
+        listed.append(facts | {"reproducible": image.is_reproducible, "for": served})
+        if any(setup.engine.cluster and setup.engine.changes for setup in one.setups):
+            progress.note(f"Push {image.tag}, and name it by its digest as engine.cluster.image.")
+    about = {key: value for key, value in listed[0].items() if key != "for"} | {"images": listed}
+    tags = [one.image.tag for one in built]
+    show.result(output_format, about, "\n".join(["\n\n".join(blocks), *tags]))
+
+
+def _served(built: "Built") -> list[dict[str, str]]:
+    return [
+        {"benchmark": benchmark.name, "scenario": scenario.name}
+        for setup in built.setups
+        for benchmark in setup.benchmarks
+        for scenario in benchmark.scenarios
+    ]

@@ -34,32 +34,31 @@ def deploy(
         raise click.UsageError("--job goes with --dry-run, and --delete does not.")
 
     from mlperf_submit.engines import flag_check
-    from mlperf_submit.engines.kubernetes import KIND, manifests
     from mlperf_submit.engines.kubernetes import deploy as job
+    from mlperf_submit.engines.kubernetes import manifests
     from mlperf_submit.engines.kubernetes.job import node_access
     from mlperf_submit.progress import Progress
-    from mlperf_submit.runs import Devices
 
     system, _ = options.load(name)
     progress = Progress()
     if delete:
-        removed = job.remove(system, progress)
+        removed = job.remove(system, benchmark, scenario, progress)
         lines = [f"Removed {title}" for title in removed] or ["There is nothing to remove."]
         show.result(output_format, {"removed": removed}, "\n".join(lines))
         return
-    flag_check.warn(flag_check.check(system, None, progress), progress)
     order = job.chosen_order(system, benchmark, scenario)
+    flag_check.warn(flag_check.check(order.system, None, progress), progress)
     for grant in manifests.grants(order.cluster):
         progress.note(f"warning: {grant}")
     if not dry_run:
-        url = KIND.set_up(system, Devices(), progress).deploy(order)
+        url = job.deploy(system, order, progress)
         show.result(output_format, {"url": url}, url)
         return
     objects = list(manifests.stack_for(order).objects)
     if with_job:
         if not order.cluster.job:
             message = "This system has no Job."
-            raise system.document.error(("engine", "cluster"), message, "Add cluster.job.")
+            raise order.system.document.error(("engine", "cluster"), message, "Add cluster.job.")
         access = node_access(system, order.cluster.namespace or "default")
         objects = [*access, *job.job_objects(system, "submit", ())]
     elif not objects:

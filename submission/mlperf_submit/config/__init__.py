@@ -137,6 +137,11 @@ class EngineConfig:
     cluster: ClusterConfig | None = None
     starts_servers: bool = True  # set by the kind of engine, and not a key of the file
 
+    @property
+    def has_an_image(self) -> bool:
+        """Whether `build` makes an image for it."""
+        return self.kind == "container" or bool(self.base_image)
+
 
 @dataclass(frozen=True)
 class OwnEngine:
@@ -239,8 +244,10 @@ class System:
     documents: tuple[Path, ...] = ()  # more files and folders for the tree's documentation
     bandwidth: Mapping[str, str] = field(default_factory=dict)  # answers for that document
     extra_audits: tuple[str, ...] = ()  # tests that are asked for, whether needed or not
-    lock: Lock | None = None  # set once the models and the data have been held to it
+    lock: Lock | None = None  # the pins of its models and data, once they are held to them
     own_engines: Mapping[str, OwnEngine] = field(default_factory=dict)  # by name
+    # In a set-up: the base_image of each other set-up that has an image, by benchmark.
+    other_bases: Mapping[str, tuple[str | None, ...]] = field(default_factory=dict)
 
     @property
     def setups(self) -> dict[str, "System"]:
@@ -255,7 +262,12 @@ class System:
             for benchmark in self.benchmarks
             if (scenarios := tuple(s for s in benchmark.scenarios if s.setup == name))
         )
-        part = replace(self, benchmarks=benchmarks, own_engines={})
+        others = dict(self.other_bases)
+        for benchmark in self.benchmarks:
+            engines = (self.engine_of(s) for s in benchmark.scenarios if s.setup != name)
+            if bases := tuple(engine.base_image for engine in engines if engine.has_an_image):
+                others[benchmark.name] = bases
+        part = replace(self, benchmarks=benchmarks, own_engines={}, other_bases=others)
         if own := self.own_engines.get(name):
             return replace(part, engine=own.config, document=own.document)
         return part

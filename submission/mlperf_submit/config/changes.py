@@ -3,8 +3,6 @@
 They count by their content, so a file can be moved or renamed.
 """
 
-import codecs
-import hashlib
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -12,8 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from mlperf_check.document import Document, Keys
+from mlperf_check.files import read_text
 from mlperf_check.manifest import fingerprint
-from mlperf_submit.config import EngineConfig
+from mlperf_submit.config import EngineConfig, patch
+from mlperf_submit.config.secrets import find_shapes
 from mlperf_submit.config.values import locate
 from mlperf_submit.digests import checksum
 from mlperf_submit.errors import BadInput
@@ -21,19 +21,29 @@ from mlperf_submit.errors import BadInput
 KEYS = ("patches", "build_steps", "build_context")
 IMAGE_KEYS = frozenset({"base_image", "runtime", *KEYS})  # all that `build` reads
 PATCHES, STEPS = "patches", "build steps"  # the keys of `EngineConfig.changes`
+VARIABLE = "MLPERF_SUBMIT_CHANGES"  # in an image, the `digest_of` those that it was built with
+WITHOUT_AN_IMAGE = (
+    "Use kind: container, which builds it into the image. Or change a vLLM of your own, name its "
+    "command as engine.executable, and list the files under documents so that they are published."
+)
 
-_FROM = re.compile(rb"^[ \t]*FROM[ \t]+(--\S+[ \t]+)*\S+([ \t]+AS[ \t]+\S+)?[ \t]*$", re.I | re.M)
+_FROM = re.compile(r"^[ \t]*FROM[ \t]+(--\S+[ \t]+)*\S+([ \t]+AS[ \t]+\S+)?[ \t]*$", re.I | re.M)
 _DIGITS = 16
+_MOST_MIB = 32
 
 
 def read(document: Document, engine: Mapping[str, Any]) -> dict[str, Any]:
     """Give the fields of an `EngineConfig` that tell of changes."""
     written = enumerate(engine.get("patches", ()))
     patches = [_file(document, ("engine", "patches", n), name) for n, name in written]
+    changed = [change for name in patches for change in _changes_in(Path(name))]
+    if patches and not any(change.is_installed for change in changed):
+        message = "These patches change nothing under vllm/, so they would have no effect."
+        raise document.error(("engine", "patches"), message, "Remove them, or name the right ones.")
     steps = context = None
     if "build_steps" in engine:
         steps = _file(document, ("engine", "build_steps"), engine["build_steps"])
-        _refuse_another_base(Path(steps))
+        _check_steps(Path(steps))
     if "build_context" in engine:
         context = _context(document, engine)
     paths = {"patches": patches, "build_steps": steps, "build_context": context}
@@ -62,17 +72,14 @@ def in_software(software: Mapping[str, str], engine: EngineConfig) -> dict[str, 
     return listed
 
 
-def content(path: Path) -> bytes:
-    """Read a patch or build steps, as they were before a Windows editor or shell saved them."""
-    raw = path.read_bytes()
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        raw = raw.decode("utf-16", errors="replace").encode()
-    return raw.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n").removesuffix(b"\n") + b"\n"
+def text_of(path: Path) -> str:
+    """Read a patch or build steps, whatever encoding and line ends they were saved with."""
+    return read_text(path, _MOST_MIB).removesuffix("\n") + "\n"
 
 
 def context_files(folder: Path) -> dict[str, Path]:
     """List what build steps can copy. Hidden files and bytecode are left out, as in a tree."""
-    found = {}
+    found: dict[str, Path] = {}
     for parent, folders, names in os.walk(folder, followlinks=True):
         folders[:] = [name for name in folders if name[0] != "." and name != "__pycache__"]
         paths = (Path(parent, name) for name in names if name[0] != ".")
@@ -102,22 +109,31 @@ def _context(document: Document, engine: Mapping[str, Any]) -> str:
     return str(folder)
 
 
-def _refuse_another_base(steps: Path) -> None:
-    if found := _FROM.search(text := content(steps)):
+def _changes_in(path: Path) -> list[patch.Change]:
+    try:
+        return patch.read(text_of(path))
+    except patch.Refused as refusal:
+        raise BadInput(refusal.message, refusal.fix, path, refusal.line) from None
+
+
+def _check_steps(steps: Path) -> None:
+    text = text_of(steps)
+    if found := _FROM.search(text):
         message = "Build steps run on the locked base image, so they have no FROM line."
         fix = "Remove it, and name that image as engine.base_image."
-        raise BadInput(message, fix, steps, text.count(b"\n", 0, found.start()) + 1)
+        raise BadInput(message, fix, steps, text.count("\n", 0, found.start()) + 1)
+    for secret in find_shapes(text):
+        message = "This line holds what looks like a secret, and this file is published."
+        fix = "Download what needs a login into engine.build_context, and copy it from there."
+        raise BadInput(message, fix, steps, text.count("\n", 0, secret.start) + 1)
 
 
 def _digests(patches: Sequence[str], steps: str | None, context: str | None) -> dict[str, str]:
-    def of_text(path: str) -> str:
-        return hashlib.sha256(content(Path(path))).hexdigest()
-
     parts = {}
     if patches:
-        parts[PATCHES] = {str(number): of_text(path) for number, path in enumerate(patches)}
+        parts[PATCHES] = {str(number): text_of(Path(name)) for number, name in enumerate(patches)}
     if steps:
         files = context_files(Path(context)) if context else {}
         parts[STEPS] = {name: checksum(path, "sha256") for name, path in files.items()}
-        parts[STEPS][""] = of_text(steps)
+        parts[STEPS][""] = text_of(Path(steps))
     return {name: fingerprint(part)[:_DIGITS] for name, part in parts.items()}

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from mlperf_check.document import Document, Keys, Schema, validate
-from mlperf_submit.config import EngineConfig, OwnEngine
+from mlperf_submit.config import EngineConfig, OwnEngine, changes
 from mlperf_submit.config.published import refuse_secrets
 from mlperf_submit.engines import kind_named
 from mlperf_submit.errors import BadInput
@@ -125,7 +125,12 @@ def _require_keys_of(
             names = schema["properties"]["engine"]["properties"]["kind"]["enum"]
             takers = " or ".join(other for other in names if key in _keys_of(other))
             message = f"{key} is for the {takers} engine, and this one is {kind}."
-            raise document.error((*at, key), message, "Remove it, or change the kind.")
+            fix = (
+                changes.WITHOUT_AN_IMAGE
+                if key in changes.KEYS
+                else "Remove it, or change the kind."
+            )
+            raise document.error((*at, key), message, fix)
 
 
 def _require_one_campaign(

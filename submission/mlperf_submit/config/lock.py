@@ -1,6 +1,7 @@
 """The lock file: what a system's images and inputs were when they were first built."""
 
 import json
+import shlex
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -13,8 +14,6 @@ from mlperf_check.document import read_document
 from mlperf_submit.errors import BadInput
 from mlperf_submit.files import write_atomically
 from mlperf_submit.resources import PACKAGE
-
-UPDATE = "Go back to what is locked, or move the lock on with: mlperf-submit build SYSTEM --update"
 
 _SCHEMA = Path(__file__).with_name("lock.schema.json")
 _HEADER = "# Written by mlperf-submit. Keep it with the system file; `build --update` renews it.\n"
@@ -72,7 +71,10 @@ class LockFile(msgspec.Struct, frozen=True):
             return self.locks[0].text
         usual, images = self.locks[0].requirements, []
         for lock in self.locks:
-            image = {"base_image": lock.base_image, "benchmarks": list(lock.benchmarks)}
+            image: dict[str, Any] = {
+                "base_image": lock.base_image,
+                "benchmarks": [*lock.benchmarks],
+            }
             if lock.requirements != usual:
                 image["requirements"] = lock.requirements
             images.append(image)
@@ -105,6 +107,14 @@ def _as_yaml(content: dict[str, Any]) -> str:
 class _Dumper(yaml.SafeDumper):
     def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
         return super().represent_scalar(tag, value, "|" if "\n" in value else style)
+
+
+def update_fix(benchmark: str | None = None) -> str:
+    """Say how to move the lock on, for one benchmark or for all."""
+    command = "mlperf-submit build SYSTEM --update"
+    if benchmark:
+        command += f" --benchmark {shlex.quote(benchmark)}"
+    return f"Go back to what is locked, or move the lock on with: {command}"
 
 
 def repository(image: str) -> str:

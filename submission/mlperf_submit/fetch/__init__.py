@@ -9,6 +9,7 @@ from mlperf_submit.campaign.inputs import load_dataset, open_model, workload_of
 from mlperf_submit.campaign.runs import Scale
 from mlperf_submit.checklist import Checklist
 from mlperf_submit.config import BenchmarkConfig, Mode, System
+from mlperf_submit.config.selection import selected
 from mlperf_submit.engines import engine_kind
 from mlperf_submit.errors import NotReady
 from mlperf_submit.fetch import checkouts, data, models, tools
@@ -36,8 +37,9 @@ def survey(system: System, options: Options, problems: Checklist) -> list[Item]:
         finders = data.finders(system, config, service, with_calibration=options.with_calibration)
         for find in finders:
             items += problems.attempt(f"{name} data", find) or []
-        find = partial(models.items, system, config, service, update=options.update)
-        items += problems.attempt(f"{name} model", find) or []
+        for setup in selected(system, name, None):  # only some engines load the weights here
+            find = partial(models.items, setup, setup.benchmarks[0], service, update=options.update)
+            items += problems.attempt(f"{name} model", find) or []
     items += tools.items(system, problems, with_engine=options.with_engine)
     return _each_once(items)
 
@@ -67,10 +69,11 @@ def fetch(system: System, items: list[Item], problems: Checklist, progress: Prog
 
     for item in items:
         problems.attempt(item.name, partial(get, item))
-    if items and not problems.errors and engine_kind(system).makes_runs:
-        for config in system.benchmarks:
-            with progress.step(f"Reading the data of {config.name} as a run would", quiet=True):
-                problems.attempt(f"{config.name} data", partial(_read, system, config))
+    if items and not problems.errors:
+        for setup in (one for one in system.setups.values() if engine_kind(one).makes_runs):
+            for config in setup.benchmarks:
+                with progress.step(f"Reading the data of {config.name} as a run would", quiet=True):
+                    problems.attempt(f"{config.name} data", partial(_read, setup, config))
     return done
 
 

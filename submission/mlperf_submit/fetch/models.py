@@ -9,7 +9,7 @@ from mlperf_submit.campaign.pins import with_heads
 from mlperf_submit.checklist import Checklist
 from mlperf_submit.checkpoint import find_tokenizer
 from mlperf_submit.config import BenchmarkConfig, System
-from mlperf_submit.config.lock import lock_path, read_lock
+from mlperf_submit.config.lock import lock_path, read_lock_file
 from mlperf_submit.engines import engine_kind
 from mlperf_submit.fetch.base import Item, draft_of, drafting, is_taken
 from mlperf_submit.fetch.mlcommons import Service
@@ -40,7 +40,7 @@ def items(system: System, config: BenchmarkConfig, service: Service, *, update: 
 def _parts(system: System, config: BenchmarkConfig, *, is_coming: bool) -> list[weights.Part]:
     """What a campaign would take from the hub. A model that `is_coming` cannot be opened yet."""
     if engine_kind(system).has_a_lock:
-        pins = read_lock(lock_path(system.document.path)).benchmarks.get(config.name)
+        pins = read_lock_file(lock_path(system.document.path)).benchmarks.get(config.name)
         if pins and pins.commit:
             config = replace(config, model=replace(config.model, revision=pins.commit))
     if system.engine.starts_servers:

@@ -1,11 +1,13 @@
 """Gets the programs that runs and their scores need: Punkt, LoadGen, and vLLM or its image."""
 
+import re
+from dataclasses import replace
 from functools import partial
 
 from mlperf_submit.campaign import reference, weights
 from mlperf_submit.campaign.pins import pinned
 from mlperf_submit.checklist import Checklist, refuse_any
-from mlperf_submit.config import System
+from mlperf_submit.config import System, changes
 from mlperf_submit.drivers.loadgen import wheels
 from mlperf_submit.engines import engine_kind
 from mlperf_submit.envs import is_ready
@@ -15,6 +17,8 @@ from mlperf_submit.progress import Progress
 from mlperf_submit.runs import Devices
 from mlperf_submit.scoring import NEED_PUNKT, sentences
 from mlperf_submit.workloads import workload_for
+
+_IS_AN_ENGINE = re.compile(r"(the \S+ )?engine\b")  # one that fails stops no other
 
 
 def items(system: System, problems: Checklist, *, with_engine: bool) -> list[Item]:
@@ -27,11 +31,12 @@ def items(system: System, problems: Checklist, *, with_engine: bool) -> list[Ite
         if config.reference_python:
             get = partial(reference.download, system, config, workload)
             found.append(Item(f"what {workload.script.path} needs", None, None, get))
-    if engine_kind(system).makes_runs and not system.is_rehearsal:
+    setups = system.setups.values()
+    if any(engine_kind(setup).makes_runs for setup in setups) and not system.is_rehearsal:
         found += problems.attempt("LoadGen", partial(_loadgen, system)) or []
-    # The engine comes last, since building an image locks the data and the models as they are.
-    if with_engine and weights.serves_here(system):
-        found += problems.attempt("engine", partial(_engine, system, problems)) or []
+    # Engines come last, since building an image locks the data and the models as they are.
+    if with_engine:
+        found += _engines(list(filter(weights.serves_here, setups)), problems)
     return found
 
 
@@ -49,23 +54,54 @@ def _loadgen(system: System) -> list[Item]:
     return [Item(f"LoadGen {wheel.version}", wheel.folder, 0 if is_here else None, get, is_here)]
 
 
-def _engine(system: System, problems: Checklist) -> list[Item]:
-    kind = engine_kind(system)
+def _engines(setups: list[System], problems: Checklist) -> list[Item]:
+    """Give one item for each installation or image, however many set-ups share it."""
+    groups: dict[tuple[str | None, ...], list[System]] = {}
+    for setup in setups:
+        engine = setup.engine
+        key = (engine.kind, engine.base_image, engine.executable, changes.digest_of(engine))
+        groups.setdefault(key, []).append(setup)
+    found, counted = [], set()
+    for (kind, base, *_), group in groups.items():
+        name = f"the {kind} engine"
+        if len(groups) > 1:
+            places = (
+                f"{b.name} {s.name}" for one in group for b in one.benchmarks for s in b.scenarios
+            )
+            name += f" of {', '.join(places)}"
+        if item := problems.attempt("engine", partial(_engine, name, group, problems)):
+            # Images with other patches have one base to download.
+            found.append(replace(item, size=0) if (kind, base) in counted else item)
+            if item.size:
+                counted.add((kind, base))
+    return found
+
+
+def _engine(name: str, setups: list[System], problems: Checklist) -> Item:
+    kind = engine_kind(setups[0])
+    placed = [(setup, _devices(setup)) for setup in setups]
+    missing = [(setup, on) for setup, on in placed if not kind.find(setup, on, Progress())]
+    for setup, devices in missing:
+        refuse_any("engine", kind.problems(setup, devices, {}))
+
+    def get(progress: Progress) -> None:
+        lacks_inputs = any(
+            item.errors for item in problems.items.values() if not _IS_AN_ENGINE.match(item.name)
+        )
+        if kind.has_a_lock and lacks_inputs and missing:
+            message = "The image is not built, since its lock would pin data that is not whole."
+            raise NotReady(message, "Mend the other problems first.")
+        for setup, devices in placed:
+            kind.set_up(pinned(setup, progress) if kind.has_a_lock else setup, devices, progress)
+
+    size = kind.bytes_to_download(*missing[0]) if missing else 0
+    return Item(name, None, size, get, is_here=not missing)
+
+
+def _devices(setup: System) -> Devices:
     try:
-        hardware = kind.hardware(system)
+        hardware = engine_kind(setup).hardware(setup)
     except Error as error:
         fix = f"{error.fix} To fetch for another machine, add --no-engine."
         raise type(error)(error.message, fix, error.path, error.line) from None
-    devices = hardware.choice.devices if hardware else Devices()
-    is_here = bool(kind.find(system, devices, Progress()))
-    if not is_here:
-        refuse_any("engine", kind.problems(system, devices, {}))
-
-    def get(progress: Progress) -> None:
-        if kind.has_a_lock and problems.errors and not is_here:
-            message = "The image is not built, since its lock would pin data that is not whole."
-            raise NotReady(message, "Mend the other problems first.")
-        kind.set_up(pinned(system, progress) if kind.has_a_lock else system, devices, progress)
-
-    size = 0 if is_here else kind.bytes_to_download(system, devices)
-    return [Item(f"the {system.engine.kind} engine", None, size, get, is_here)]
+    return hardware.choice.devices if hardware else Devices()

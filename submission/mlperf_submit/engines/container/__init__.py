@@ -7,10 +7,12 @@ from typing import Any
 
 from mlperf_check.document import Document
 from mlperf_submit.config import System, changes, speculation
+from mlperf_submit.config.lock import Lock
 from mlperf_submit.config.values import locate
 from mlperf_submit.engines import builds, kernels
 from mlperf_submit.engines.container import containers, images, launcher
 from mlperf_submit.engines.container.launcher import ContainerLauncher
+from mlperf_submit.engines.container.locking import lock_of
 from mlperf_submit.engines.container.runtime import Runtime, connect
 from mlperf_submit.engines.server import OnThisMachine, ServerEngine
 from mlperf_submit.errors import BadInput, Error, NotReady
@@ -56,11 +58,12 @@ class Container(OnThisMachine):
 
     def _base_to_pull(self, system: System, devices: Devices) -> tuple[Build | None, Path]:
         """Gives the makers' build that `set_up` would pull, if any, and where images are kept."""
-        if not (build := builds.of_image(name := _base(system, devices))):
+        lock = lock_of(system)
+        if not (build := builds.of_image(name := _base(system, lock, devices))):
             return None, Path()
         with connect(system.engine.runtime) as runtime:
             storage = Path(runtime.client.info()["DockerRootDir"])
-            return None if images.has_base(runtime, system, name) else build, storage
+            return None if images.has_base(runtime, system, lock, name) else build, storage
 
     def bytes_to_download(self, system: System, devices: Devices) -> int | None:
         build, _ = self._base_to_pull(system, devices)
@@ -68,23 +71,28 @@ class Container(OnThisMachine):
 
     def find(self, system: System, devices: Devices, progress: Progress) -> ServerEngine | None:
         with connect(system.engine.runtime) as runtime:
-            image = images.find(runtime, system)
+            image = images.find(runtime, system, lock_of(system))
             return _engine(runtime, image, system, devices, progress) if image else None
 
     def set_up(self, system: System, devices: Devices, progress: Progress) -> ServerEngine:
         with connect(system.engine.runtime) as runtime:
             containers.remove_leftovers(runtime, progress)
-            image = images.build(runtime, system, _base(system, devices), progress)
+            lock = lock_of(system)
+            image = images.build(runtime, system, lock, _base(system, lock, devices), progress)
             return _engine(runtime, image, system, devices, progress)
 
 
 KIND = Container()
 
 
-def _base(system: System, devices: Devices) -> str:
+def _named_base(system: System, lock: Lock) -> str | None:
+    return lock.base_image.name if lock.base_image else system.engine.base_image
+
+
+def _base(system: System, lock: Lock, devices: Devices) -> str:
     """Names the base for these devices. One of the makers' is judged before it is pulled."""
     env = system.engine.env
-    if not (name := images.named_base(system)):
+    if not (name := _named_base(system, lock)):
         return builds.spelt(builds.fitting(devices, env).image)
     if build := builds.of_image(name):
         builds.require_driver(name, build.oldest_driver, devices, env, _way_out(system))
@@ -104,7 +112,7 @@ def _engine(
     software, gaps = launcher.inspect(runtime, image, config)
     builds.require_usable("The image", software, devices, config.env, _way_out(system))
     builds.require_named_accelerator("The image", gaps, devices, config)
-    used, idle = kernels.split(software, gaps, devices)
+    used, idle = kernels.split(changes.in_software(software, config), gaps, devices)
     mounted = replace(config, mounts=mounts_of(system))
     starter = ContainerLauncher(mounted, image, runtime.name, devices)
     return kernels.VllmEngine(config, starter, used, progress, devices, image, idle=idle)
@@ -118,10 +126,10 @@ def mounts_of(system: System) -> tuple[str, ...]:
     return tuple(dict.fromkeys((*system.engine.mounts, *folders)))
 
 
-def base_of(system: System) -> str:
+def base_of(system: System, lock: Lock) -> str:
     """Names the base that `build` starts from. It may be building for another machine."""
     engine = system.engine
-    if name := images.named_base(system):
+    if name := _named_base(system, lock):
         return name
     if engine.gpus == () or engine.accelerator:
         devices = Devices(OTHER if engine.accelerator else None)
@@ -132,4 +140,4 @@ def base_of(system: System) -> str:
         message = "The system has GPUs and this machine has none, so their maker is not known."
         targets = (target for target in builds.by_target() if target != builds.CPU.target)
         raise BadInput(message, f"Add {' or '.join(f'--target {one}' for one in targets)}.")
-    return _base(system, devices)
+    return _base(system, lock, devices)

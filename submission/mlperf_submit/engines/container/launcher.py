@@ -14,7 +14,7 @@ from docker.models.containers import Container
 from huggingface_hub import constants as hub
 from requests import RequestException
 
-from mlperf_submit.config import EngineConfig, Model
+from mlperf_submit.config import EngineConfig, Model, changes
 from mlperf_submit.engines import kernels
 from mlperf_submit.engines.container.containers import Bind, Spec, output, owned_folder, running
 from mlperf_submit.engines.container.inside import WRONG_GPUS
@@ -44,7 +44,8 @@ class ContainerLauncher(Launcher):
 
     @property
     def identity(self) -> Mapping[str, str]:
-        # The server is all in the base. The image's own id changes with each rebuild on Docker.
+        # The server is all in the base, and in the changes that its software lists.
+        # The image's own id changes with each rebuild on Docker.
         base = {"base image": self.image.base.id, "shm_size": self.config.shm_size or "the host's"}
         if self.config.accelerator:
             base["accelerator"] = OTHER
@@ -86,7 +87,8 @@ class ContainerLauncher(Launcher):
     def _compiled(self, devices: Devices) -> Bind:
         """Keeps what a server compiles. Replicas start together, so each has its own folder."""
         (top := cache_dir() / "compiled").mkdir(mode=0o700, parents=True, exist_ok=True)
-        folder = top / self.image.base.id.partition(":")[2][:16] / ("-".join(devices.ids) or "cpu")
+        owner = self.image.base.id.partition(":")[2][:16] + changes.digest_of(self.config)
+        folder = top / owner / ("-".join(devices.ids) or "cpu")
         folder.mkdir(parents=True, exist_ok=True)
         folder.chmod(0o777)  # for any user in the container; on the host, `top` keeps others out
         return Bind(folder, _COMPILED, read_only=False)

@@ -12,7 +12,6 @@ from mlperf_submit.engines.base import EngineKind
 from mlperf_submit.engines.kubernetes.manifests import as_yaml, stack_for
 from mlperf_submit.engines.kubernetes.objects import Order, cluster_of
 from mlperf_submit.errors import BadInput, Error
-from mlperf_submit.probe.cluster import describe_cluster
 from mlperf_submit.probe.hardware import Hardware
 from mlperf_submit.progress import Progress
 from mlperf_submit.runs import Devices
@@ -47,7 +46,9 @@ class Kubernetes(EngineKind):
         return None
 
     def survey(self, system: System, progress: Progress) -> Hardware:
-        hardware = describe_cluster(self.set_up(system, Devices(), progress).census())
+        from mlperf_submit.engines.kubernetes.engine import described
+
+        hardware = described(system, self.set_up(system, Devices(), progress).census())
         if not hardware.facts:
             progress.note(
                 "warning: no pod serves yet, so nothing is detected. `deploy` starts them."
@@ -113,6 +114,10 @@ def prefix_refusal(document: Document) -> BadInput:
 
 
 def _conflicts(engine: dict[str, Any], data: dict[str, Any]) -> Iterator[tuple[Keys, str, str]]:
+    for key in changes.KEYS:
+        if engine.get(key) and "base_image" not in engine:
+            fix = "Name that as engine.base_image. cluster.image is then what `build` makes of it."
+            yield ("engine", key), f"{key} needs an image to start from.", fix
     for place, volume in data.get("volumes", {}).items():
         if ("claim" in volume) == ("host_path" in volume):
             yield (*AT, "volumes", place), "A volume has a claim or a host_path.", "Give one."

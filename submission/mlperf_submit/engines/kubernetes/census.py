@@ -7,6 +7,7 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
+from mlperf_submit.config import changes
 from mlperf_submit.engines.kubernetes.client import Cluster, Refused
 from mlperf_submit.engines.kubernetes.objects import Manifest
 from mlperf_submit.errors import NotReady
@@ -18,7 +19,7 @@ _MODULES = ("engines.software", "probe.host", "vendors.base")
 # The image has none of our code and its disk may be read-only, so the modules come by standard
 # input and stay in memory. They need only psutil, as vLLM does.
 _LOADER = """\
-import dataclasses, json, pkgutil, sys, types
+import dataclasses, json, os, pkgutil, sys, types
 for name, source in json.loads(sys.stdin.readline()):
     module = sys.modules[name] = types.ModuleType(name)
     exec(compile(source, name, "exec"), vars(module))
@@ -27,6 +28,7 @@ from mlperf_submit.probe.host import describe_from_a_pod
 from mlperf_submit.vendors.base import Inventory
 inventory = pkgutil.resolve_name(sys.argv[1])().take_inventory() if sys.argv[1] else Inventory()
 report = {"software": installed_here(), "gaps": gaps_here(), **describe_from_a_pod()}
+report["changes"] = os.environ.get(sys.argv[2], "")
 report["inventory"] = dataclasses.asdict(inventory)
 print(f"\\0{json.dumps(report)}\\0", flush=True)
 """
@@ -54,7 +56,8 @@ def take_census(
         server = server_of(pod)
         vendor, gpus = _gpus(server)
         try:
-            command = ["python3", "-c", _LOADER, VENDORS[vendor].reference if vendor else ""]
+            reference = VENDORS[vendor].reference if vendor else ""
+            command = ["python3", "-c", _LOADER, reference, changes.VARIABLE]
             output = cluster.execute(name, server["name"], command, _sources(vendor))
             probed = json.loads(output.split(b"\0")[1])  # libraries print banners around it
         except (NotReady, ValueError, IndexError) as error:

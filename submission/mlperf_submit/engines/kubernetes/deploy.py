@@ -1,14 +1,17 @@
 """The `deploy` command's job, and handing another command over to the cluster."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
 from mlperf_check.document import Keys, parse_document
 from mlperf_check.files import read_text
 from mlperf_submit.checklist import refuse_any
-from mlperf_submit.config import System
+from mlperf_submit.config import System, changes
 from mlperf_submit.config.load import system_schema
+from mlperf_submit.config.selection import selected
 from mlperf_submit.config.values import locate
 from mlperf_submit.engines.kubernetes import KIND, job, prefix_refusal
 from mlperf_submit.engines.kubernetes.manifests import first_stack, orders_of
@@ -18,50 +21,78 @@ from mlperf_submit.progress import Progress
 from mlperf_submit.runs import Devices
 
 if TYPE_CHECKING:
+    from mlperf_submit.engines.kubernetes.client import Cluster
     from mlperf_submit.engines.kubernetes.remote import RemoteCampaign
 
 _MOST_MIB = 1  # of a ConfigMap
+_ON_A_VOLUME = "Put those on one of cluster.volumes, and at the same path on this machine."
 
 
 def chosen_order(system: System, benchmark: str | None, scenario: str | None) -> Order:
-    """By default the first scenario of the first benchmark."""
-    require_cluster(system)
-    tolerated = None if system.is_closed else str(prefix_refusal(system.document))
-    refuse_any("engine settings", (e for e in system.broken_rules if str(e) != tolerated))
-    orders = orders_of(system)
-    for (its_benchmark, its_scenario), order in orders.items():
-        is_the_scenario = (scenario or its_scenario).lower() == its_scenario.lower()
-        if benchmark in (None, its_benchmark) and is_the_scenario:
-            return order
-    names = ", ".join(map(" ".join, orders))
-    raise BadInput(f"{system.id} has no such scenario.", f"It has: {names}.")
+    """By default the first scenario that is on a cluster."""
+    setup = _on_clusters(system, benchmark, scenario)[0]
+    tolerated = {str(prefix_refusal(one.document)) for one in system.setups.values()}
+    broken = (e for e in system.broken_rules if system.is_closed or str(e) not in tolerated)
+    refuse_any("engine settings", broken)
+    first = setup.benchmarks[0]
+    return orders_of(system.setup(first.scenarios[0].setup))[first.name, first.scenarios[0].name]
 
 
-def require_cluster(system: System) -> None:
-    if not system.engine.cluster:
-        message = f"This system's engine is {system.engine.kind}, which is not on a cluster."
-        fix = "Use kind: kubernetes, as 8xh200-gpt-oss-llm-d does. `submit` starts other engines."
-        raise system.document.error(("engine", "kind"), message, fix)
+def deploy(system: System, order: Order, progress: Progress) -> str:
+    """Replace the system's servers on a cluster with an order's, and give their address."""
+    from mlperf_submit.engines.kubernetes.engine import KubernetesEngine
+
+    engine = KIND.set_up(order.system, Devices(), progress)
+    near = (s for s in _on_clusters(system) if cluster_of(s).context == order.cluster.context)
+    for setup, cluster in _namespaces(near):
+        if cluster.namespace != engine.cluster.namespace and order.system.engine.starts_servers:
+            for title in KubernetesEngine(setup, cluster, progress).remove():
+                progress.note(f"Removed {title} from namespace {cluster.namespace}")
+    return engine.deploy(order)
 
 
-def remove(system: System, progress: Progress) -> list[str]:
-    """The Job and the servers. The volumes stay, with the store."""
-    from mlperf_submit.engines.kubernetes.client import Cluster
+def remove(
+    system: System, benchmark: str | None, scenario: str | None, progress: Progress
+) -> list[str]:
+    """The Job and the servers, in each set-up's namespace. The volumes stay, with the store."""
     from mlperf_submit.engines.kubernetes.engine import KubernetesEngine
     from mlperf_submit.engines.kubernetes.remote import RemoteCampaign
 
-    require_cluster(system)
-    cluster = Cluster(cluster_of(system))
-    with progress.step(f"Removing what was made for {system.id} in {cluster.namespace}"):
-        removed = RemoteCampaign(system, cluster, progress).remove()
-        return removed + KubernetesEngine(system, cluster, progress).remove()
+    removed = []
+    for setup, cluster in _namespaces(_on_clusters(system, benchmark, scenario)):
+        with progress.step(f"Removing what was made for {system.id} in {cluster.namespace}"):
+            removed += RemoteCampaign(setup, cluster, progress).remove()
+            removed += KubernetesEngine(setup, cluster, progress).remove()
+    return removed
+
+
+def _on_clusters(
+    system: System, benchmark: str | None = None, scenario: str | None = None
+) -> list[System]:
+    setups = selected(system, benchmark, scenario)
+    if found := [setup for setup in setups if setup.engine.cluster]:
+        return found
+    whose = "This scenario's" if benchmark or scenario else "This system's"
+    message = f"{whose} engine is {setups[0].engine.kind}, which is not on a cluster."
+    fix = "Use kind: kubernetes, as 8xh200-gpt-oss-llm-d does. `submit` starts other engines."
+    raise setups[0].document.error(("engine", "kind"), message, fix)
+
+
+def _namespaces(setups: Iterable[System]) -> Iterator[tuple[System, "Cluster"]]:
+    """Connect to each namespace once. Set-ups give their objects the same names and labels."""
+    from mlperf_submit.engines.kubernetes.client import Cluster
+
+    for setup in {(cluster_of(s).context, cluster_of(s).namespace): s for s in setups}.values():
+        yield setup, Cluster(cluster_of(setup))
 
 
 def remote(system: System) -> "RemoteCampaign":
+    from mlperf_submit.engines.kubernetes.engine import connect
     from mlperf_submit.engines.kubernetes.remote import RemoteCampaign
 
-    progress = Progress()
-    return RemoteCampaign(system, KIND.set_up(system, Devices(), progress).cluster, progress)
+    # The Job would find only later that the cluster cannot take one of the set-ups.
+    cluster, *_ = map(connect, system.setups.values())
+    return RemoteCampaign(job.for_every_setup(system), cluster, Progress())
 
 
 def in_the_job(system: System, command: str, options: Sequence[str]) -> list[str]:
@@ -71,13 +102,13 @@ def in_the_job(system: System, command: str, options: Sequence[str]) -> list[str
 
 def job_objects(system: System, command: str, options: Sequence[str]) -> list[Manifest]:
     refuse_any("engine settings", system.broken_rules)
-    return job.objects(
-        system, first_stack(system), _files(system), in_the_job(system, command, options)
-    )
+    stacks = list(map(first_stack, system.setups.values()))
+    system = job.for_every_setup(system)
+    return job.objects(system, stacks, _files(system), in_the_job(system, command, options))
 
 
 def _files(system: System) -> dict[str, str]:
-    """The system file, and the documents that it names by relative paths."""
+    """The system file, and the documents and build files that it names by relative paths."""
     document = system.document
     _, data = parse_document(document.text, document.path, system_schema())
     named: dict[Keys, str | None] = {("round",): data["round"]}
@@ -87,13 +118,35 @@ def _files(system: System) -> dict[str, str]:
         for name, benchmark in data["benchmarks"].items()
     }
     named |= {("documents", n): path for n, path in enumerate(data.get("documents", ()))}
+    named |= {keys: one.text for keys, one in document.scalars.items() if _is_a_change(keys)}
     files = {Path(document.path).name: document.text}
     for keys, written in named.items():
         if written and not cluster_of(system).is_mounted(written):
-            if not (path := locate(document, written)).is_file():
+            path, is_context = locate(document, written), keys[-1] == "build_context"
+            if not (path.is_file() or is_context):
                 continue  # it is a built-in round, or for the Job to find on its own volume
             if written.startswith(("/", "~")) or ".." in PurePosixPath(written).parts:
                 fix = "Put it below the system file's folder, or on one of cluster.volumes."
                 raise document.error(keys, f"{written} cannot be taken along to the Job.", fix)
-            files[str(PurePosixPath(written))] = read_text(path, _MOST_MIB)
+            if is_context:
+                for name, file in changes.context_files(path).items():
+                    files[str(PurePosixPath(written, name))] = _exact_text(file)
+            else:
+                files[str(PurePosixPath(written))] = read_text(path, _MOST_MIB)
+    if sum(len(text.encode()) for text in files.values()) > _MOST_MIB * 2**20:
+        message = f"The files that it names are more than the {_MOST_MIB} MiB that a Job can take."
+        raise BadInput(message, _ON_A_VOLUME, document.path)
     return files
+
+
+def _is_a_change(keys: Keys) -> bool:
+    """Whether this is the place of a patch, build steps or their context, in any engine."""
+    return any(pair[0] == "engine" and pair[1] in changes.KEYS for pair in pairwise(keys))
+
+
+def _exact_text(file: Path) -> str:
+    """Read a file of a build context. Its digest must come out the same in the Job."""
+    if file.stat().st_size <= _MOST_MIB * 2**20:
+        with suppress(UnicodeDecodeError):
+            return file.read_bytes().decode()
+    raise BadInput("Only small text files can be taken along to the Job.", _ON_A_VOLUME, file)

@@ -3,14 +3,14 @@
 import json
 import shlex
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
 from mlperf_check.manifest import fingerprint
-from mlperf_submit.config import Model, System, VllmSettings, vllm_rules
+from mlperf_submit.config import Model, System, VllmSettings, changes, vllm_rules
 from mlperf_submit.engines import builds, kernels
 from mlperf_submit.engines.api import Api, ModelCard
 from mlperf_submit.engines.arguments import arguments
@@ -31,6 +31,7 @@ from mlperf_submit.engines.kubernetes.objects import (
 from mlperf_submit.engines.kubernetes.rollout import Pods, is_ready
 from mlperf_submit.errors import NotReady
 from mlperf_submit.probe.cluster import describe_cluster
+from mlperf_submit.probe.hardware import Hardware
 from mlperf_submit.progress import Progress
 from mlperf_submit.runs import Devices, ServingPod
 from mlperf_submit.vendors import OTHER, VENDORS
@@ -90,6 +91,31 @@ def require_fair_pods(system: System, pods: Iterable[Manifest]) -> None:
                 raise NotReady(f"In pod {pod['metadata']['name']}, {found.message}", found.fix)
 
 
+def described(system: System, pods: Sequence[ServingPod]) -> Hardware:
+    """Describe the serving pods, with the engine's patches and build steps if they have those."""
+    hardware, engine = describe_cluster(pods), system.engine
+    if pods and not _without_the_changes(system, pods):
+        return replace(hardware, software=changes.in_software(hardware.software, engine))
+    return hardware
+
+
+def require_changes(system: System, pods: Sequence[ServingPod]) -> None:
+    """Refuse pods whose image was not built from the patches that the tree will hold."""
+    for pod in _without_the_changes(system, pods):
+        what = " and ".join(system.engine.changes)
+        if not pod.probed:
+            message = f"Pod {pod.name} cannot be probed, so its image's {what} are not known."
+            raise NotReady(message, "Mend what the warning above names.")
+        message = f"The image of pod {pod.name} was not built from these {what}."
+        fix = "Run `mlperf-submit build SYSTEM`, push its image, and name that by its digest."
+        raise system.document.error(("engine", "cluster", "image"), message, fix)
+
+
+def _without_the_changes(system: System, pods: Sequence[ServingPod]) -> list[ServingPod]:
+    digest = changes.digest_of(system.engine)
+    return [pod for pod in pods if digest and pod.probed.get("changes") != digest]
+
+
 @dataclass(frozen=True)
 class KubernetesEngine:
     """Its software and hardware are known only from running pods, which `serve` tells of."""
@@ -104,10 +130,12 @@ class KubernetesEngine:
         engine = self.system.engine
         settings = asdict(cluster_of(self.system))
         if not engine.starts_servers:
-            return {"started_with": engine.started_with or "", **self._attached()}
+            return {"started_with": engine.started_with or "", **self._attached(), **engine.changes}
         own = {"replicas": engine.replicas, "shm_size": engine.shm_size, **engine.env}
         own |= {name: settings[name] for name in _OF_THE_SERVERS}
-        return {name: json.dumps(value, sort_keys=True) for name, value in own.items()}
+        return {name: json.dumps(value, sort_keys=True) for name, value in own.items()} | dict(
+            engine.changes
+        )
 
     def _attached(self) -> dict[str, str]:
         """Identify others' pods, by a digest of their settings, which may hold a secret."""
@@ -207,6 +235,7 @@ class KubernetesEngine:
         command = shlex.join(["vllm", *arguments(order.model, order.flags)])
         identity = self.identity(order.model)  # `pods` notices any later change
         counted = self._census(pods.servers)
+        require_changes(self.system, counted)
         if counted[0].vendor:
             log = self.cluster.log(counted[0].name, census.server_of(pods.servers[0])["name"])
             kernels.report(counted[0].probed.get("gaps", ()), log, self.progress)
@@ -223,7 +252,7 @@ class KubernetesEngine:
             tunnels=tunnels,
             identity=lambda: identity,
             patience=engine.stall_seconds,
-            hardware=describe_cluster(counted),
+            hardware=described(self.system, counted),
         )
 
     def _card(self, api: Api, model: Model) -> ModelCard:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import PurePosixPath
 
 from mlperf_submit.config import IN_THE_JOB, Job, System
@@ -22,6 +23,7 @@ from mlperf_submit.engines.kubernetes.objects import (
     rule,
     storage,
 )
+from mlperf_submit.errors import BadInput
 
 PYTHON = "/opt/mlperf-submit/env/bin/python"  # as the Containerfile has it
 STORE = PurePosixPath("/mnt/mlperf-store")
@@ -38,8 +40,37 @@ def workdir(system: System) -> PurePosixPath:
     return STORE / "work" / system.id
 
 
+def for_every_setup(system: System) -> System:
+    """Give a system's engine the volumes, secrets and variables that any of its set-ups has."""
+    top = cluster_of(system)
+    volumes, secrets, logins = dict(top.volumes), dict(top.secrets), list(top.pull_secrets)
+    env = dict(system.engine.env)
+    for setup in system.setups.values():
+        own = cluster_of(setup)
+        for place, volume in own.volumes.items():
+            first = volumes.setdefault(place, volume)
+            if replace(first, writable=volume.writable) != volume:
+                raise _conflict(setup, "volumes", place)
+            volumes[place] = first if first.writable else volume
+        for variable, secret in own.secrets.items():
+            if secrets.setdefault(variable, secret) != secret:
+                raise _conflict(setup, "secrets", variable)
+        logins += [name for name in own.pull_secrets if name not in logins]
+        env = {**setup.engine.env, **env}
+    cluster = replace(top, volumes=volumes, secrets=secrets, pull_secrets=tuple(logins))
+    return replace(system, engine=replace(system.engine, cluster=cluster, env=env))
+
+
+def _conflict(setup: System, key: str, name: str) -> BadInput:
+    return setup.document.error(
+        ("engine", "cluster", key, name),
+        f"One Job makes all of this file's runs, and another engine has something else as {name}.",
+        "Use another name, or give these runs a system file of their own, with the same system.id.",
+    )
+
+
 def objects(
-    system: System, stack: Stack, files: Mapping[str, str], words: Sequence[str]
+    system: System, stacks: Sequence[Stack], files: Mapping[str, str], words: Sequence[str]
 ) -> list[Manifest]:
     """`files` are texts by their paths under `FILES`. `words` follow `mlperf-submit`."""
     owner = owner_of(system, CAMPAIGN)
@@ -78,7 +109,7 @@ def objects(
         "template": {"metadata": {"labels": owner.pool(CAMPAIGN)}, "spec": template},
     }
     return [
-        *owner.account(SUFFIX, _rules(stack)),
+        *owner.account(SUFFIX, _rules(stacks)),
         owner.make("ConfigMap", SUFFIX, data={key: files[path] for key, path in keys.items()}),
         owner.make("Job", SUFFIX, spec=spec),
     ]
@@ -124,9 +155,9 @@ def reader(system: System) -> Manifest:
     return made
 
 
-def _rules(stack: Stack) -> list[Manifest]:
+def _rules(stacks: Sequence[Stack]) -> list[Manifest]:
     groups = defaultdict[str, set[str]](set)
-    for kind in (manifest["kind"] for manifest in stack.objects):
+    for kind in (manifest["kind"] for stack in stacks for manifest in stack.objects):
         groups[group_of(kind)].add(plural(kind))
     return [
         rule("", ["pods", "events"], "list"),
