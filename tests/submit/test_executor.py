@@ -36,7 +36,10 @@ def without_basis(gathered):
         for kind, attempt in runs.items():
             judgement = attempt.judgement and structs.replace(attempt.judgement, basis="")
             runs[kind] = replace(attempt, judgement=judgement)
-    return gathered.benchmarks
+    return [
+        replace(one, results=[replace(result, setup=None) for result in one.results])
+        for one in gathered.benchmarks
+    ]
 
 
 def leave(in_memory):

@@ -75,8 +75,8 @@ def test_trials_share_out_the_gpus_and_a_gain_becomes_a_change(project, install_
     gpus = starts.read_text().split()
     assert (sorted(gpus[:2]), gpus[2:]) == (["0", "1"], ["0"] * 6)
     assert result["comparison"]["gain"] > 0.5
-    assert "+  env:\n+    MEMORY: '0.9'" in result["change"]["diff"]
-    assert load_system(project.path).engine.env == {"MEMORY": "0.9"}
+    assert "+          env:\n+            MEMORY: '0.9'" in result["change"]["diff"]
+    assert load_system(project.path).setup("llama3.1-8b Offline").engine.env == {"MEMORY": "0.9"}
     plan = json.loads(project.run("plan", project.path, "--format=json").stdout)
     stale = (row for row in plan["runs"] if row["state"] == "stale")
     assert [f"llama3.1-8b Offline {row['kind']}" for row in stale] == result["change"]["stale"]

@@ -85,9 +85,13 @@ def test_only_the_settings_lines_change(tmp_path, scenario, settings, expected):
 
 
 def test_the_neighbours_on_a_changed_line_keep_their_spelling(tmp_path):
-    (path := tmp_path / "system.yaml").write_text(FILE, encoding="utf-8")
+    variables = FILE.partition("    kind: local\n    ")[2].partition("\n")[0]
+    rate = "                target_qps: 5"
+    file = FILE.replace(f"    {variables}\n", "")
+    file = file.replace(rate, f"                engine:\n{' ' * 20}{variables}\n{rate}")
+    (path := tmp_path / "system.yaml").write_text(file, encoding="utf-8")
     _, text = changed_lines(path, "Offline", {"env.Z": "no"})
-    assert text == FILE.replace("{A: True", "{Z: 'no', A: True")
+    assert text == file.replace("{A: True", "{Z: 'no', A: True")
 
 
 @pytest.mark.parametrize("path", sorted(bundled("systems").glob("*.yaml")), ids=lambda p: p.stem)

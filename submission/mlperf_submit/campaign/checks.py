@@ -9,16 +9,18 @@ from pathlib import Path
 
 from mlperf_submit.campaign import equivalence, paperwork, reference, weights
 from mlperf_submit.campaign.inputs import Dataset, role_of
+from mlperf_submit.campaign.machines import check_description
 from mlperf_submit.campaign.plan import Plan
+from mlperf_submit.campaign.resolve import Campaign
 from mlperf_submit.campaign.runs import PlannedRun, Scale
+from mlperf_submit.campaign.setups import Setup
 from mlperf_submit.checklist import Checklist
-from mlperf_submit.config import BenchmarkConfig, Mode, System, vllm_rules
-from mlperf_submit.engines import engine_kind, flag_check
+from mlperf_submit.config import BenchmarkConfig, EngineConfig, Mode, System, vllm_rules
+from mlperf_submit.engines import flag_check
 from mlperf_submit.errors import Error, NotReady
 from mlperf_submit.packaging.package import require_checker
 from mlperf_submit.progress import Progress, as_size
 from mlperf_submit.runs import ACCURACY, PERFORMANCE
-from mlperf_submit.store.key import explain_settings
 from mlperf_submit.store.runs import Store
 
 _SPARE_BYTES = 2**26  # for the small logs, the tree and the tarball
@@ -33,8 +35,9 @@ def for_packaging(plan: Plan) -> Checklist:
     may_wait = not campaign.scale.is_judged
     found.add("engine settings", system.broken_rules)
     needs_ecc = system.is_closed and "datacenter" in system.type
-    if needs_ecc and campaign.hardware and (error := campaign.hardware.ecc_error()):
-        found.add("engine settings", [error], as_warnings=may_wait)
+    for setup in campaign.setups.values():
+        if needs_ecc and setup.hardware and (error := setup.hardware.ecc_error()):
+            found.add("engine settings", [error], as_warnings=may_wait)
     found += _of_the_closed_division(plan) if system.is_closed else Checklist()
     found.add("documents", paperwork.missing_files(system))
     found.add("documents", paperwork.open_questions(system), as_warnings=True)
@@ -42,7 +45,7 @@ def for_packaging(plan: Plan) -> Checklist:
         found.add(name, gaps, as_warnings=may_wait)
     for run in filter(plan.is_unscored, plan.runs):
         found += for_scoring(plan, run)
-    return found + _of_the_description(plan)
+    return found + check_description(plan)
 
 
 def _of_the_closed_division(plan: Plan) -> Checklist:
@@ -89,7 +92,8 @@ def _doubts(system: System, config: BenchmarkConfig) -> Iterator[Error]:
 
 def _unclassified(system: System) -> Iterator[Error]:
     flags = [flag for b in system.benchmarks for s in b.scenarios for flag in s.vllm]
-    if names := vllm_rules.unclassified(flags, system.engine.env):
+    variables = {name: value for engine in system.engines for name, value in engine.env.items()}
+    if names := vllm_rules.unclassified(flags, variables):
         message = f"The pinned vLLM lacks these, so they are not checked: {', '.join(names)}."
         fix = "See that they keep nothing between queries, and change no input, sampling or model."
         yield NotReady(message, fix)
@@ -106,25 +110,21 @@ def for_running(
 ) -> Checklist:
     """Check what is needed to make these runs. With `progress`, the driver is set up too."""
     campaign, system, found = plan.campaign, plan.campaign.system, Checklist()
-    kind = engine_kind(system)
-    if runs and not kind.makes_runs:
-        message = f"These runs are not imported yet: {', '.join(run.name for run in runs)}."
+    setups = campaign.setups_of(runs) or list(campaign.setups.values())
+    if foreign := [run for run in runs if not campaign.setup_of(run).kind.makes_runs]:
+        message = f"These runs are not imported yet: {', '.join(run.name for run in foreign)}."
         fix = "Give `import` the folders with their logs, or use an engine that runs them."
         found.add("imported runs", [NotReady(message, fix)])
-        runs = []
-    if runs and campaign.other_hardware:
-        found.add("GPUs", [on_other_hardware(campaign.other_hardware)])
+        runs = [run for run in runs if run not in foreign]
+    if moved := [one.other_hardware for one in campaign.setups_of(runs) if one.other_hardware]:
+        found.add("GPUs", map(on_other_hardware, moved))
     elif runs and progress and campaign.scale.is_exact:
         found.attempt("round and seeds", partial(campaign.driver.set_up, progress))
     found += campaign.obstacles
-    names = {run.benchmark.name for run in runs}
-    found.add("engine", (error for name, error in campaign.unserved.items() if name in names))
-    protocols = {name: inputs.workload.protocol for name, inputs in campaign.inputs.items()}
-    devices = campaign.devices if campaign.hardware else None
-    found.add("engine", kind.problems(system, devices, protocols))
-    found += flag_check.check(campaign.written, campaign.engine, progress)
+    for setup in setups:
+        found += _of_a_setup(campaign, setup, runs, progress)
     found.add("disk", _disk(plan, runs, store))
-    if weights.serves_here(system):
+    if any(weights.serves_here(setup.system) for setup in setups):
         lacking = found.attempt("weights", partial(lacking_weights, plan, runs)) or {}
         needs = [(one.snapshot, file.size) for one, files in lacking.items() for file in files]
         found.add("disk", lack_of_room("The weights", needs))
@@ -134,16 +134,31 @@ def for_running(
             own = (inputs.config, inputs.workload)
             require = partial(reference.require_downloads, system, *own, progress)
             found.attempt(f"{run.benchmark.name} scorer", require)
-    found.add("ports", _ports(system, campaign.scale))
+    found.add("ports", _ports([setup.system.engine for setup in setups], campaign.scale))
     if checkout := system.reference_checkout:
         found.attempt("MLCommons' checker", partial(require_checker, checkout))
     return found
 
 
+def _of_a_setup(
+    campaign: Campaign, setup: Setup, runs: Sequence[PlannedRun], progress: Progress | None
+) -> Checklist:
+    found, title = Checklist() + setup.obstacles, setup.title("engine")
+    names = {run.benchmark.name for run in runs if run.scenario.setup == setup.name}
+    found.add(title, (error for name, error in setup.unserved.items() if name in names))
+    protocols = {n: i.workload.protocol for n, i in campaign.inputs.items() if n in setup.models}
+    devices = setup.devices if setup.hardware else None
+    found.add(title, setup.kind.problems(setup.system, devices, protocols))
+    return found + flag_check.check(setup.written, setup.engine, progress)
+
+
 def lacking_weights(plan: Plan, runs: Sequence[PlannedRun]) -> weights.Lacking:
     """The files that these runs' servers would have to download."""
-    names = {run.benchmark.name for run in runs}
-    return weights.lacking(plan.campaign.on_the_hub(names))
+    parts = []
+    for setup in plan.campaign.setups_of(runs):
+        names = {run.benchmark.name for run in runs if run.scenario.setup == setup.name}
+        parts += plan.campaign.on_the_hub(setup.system, names)
+    return weights.lacking(parts)
 
 
 def lack_of_room(what: str, needs: Iterable[tuple[Path, int]]) -> Iterator[Error]:
@@ -172,45 +187,21 @@ def warn_of(plan: Plan, progress: Progress) -> None:
     """Tell what is taken from the runs' records, and where the description is in doubt."""
     campaign = plan.campaign
     if not plan.missing(plan.runs):
-        if campaign.other_hardware:
-            progress.note(f"The tree describes another machine: {campaign.other_hardware}.")
-        for error in (*campaign.obstacles.errors, *campaign.unserved.values()):
+        errors, notes = campaign.obstacles.errors, []
+        for setup in campaign.setups.values():
+            errors += [*setup.obstacles.errors, *setup.unserved.values()]
+            if setup.other_hardware:
+                notes.append(f"The tree describes another machine: {setup.other_hardware}.")
+        for error in errors:
             cause = error.message.partition("\n")[0]
-            progress.note(f"No run is missing, so this does not stop packaging: {cause}")
+            notes.append(f"No run is missing, so this does not stop packaging: {cause}")
+        for note in dict.fromkeys(notes):
+            progress.note(note)
     # A rehearsal has the other warnings among its reasons.
-    found = for_packaging(plan) if campaign.scale.is_judged else _of_the_description(plan)
+    found = for_packaging(plan) if campaign.scale.is_judged else check_description(plan)
     for item in found.items.values():
         for warning in item.warnings:
             progress.warn(warning)
-
-
-def _of_the_description(plan: Plan) -> Checklist:
-    """Check that one description is true of every run."""
-    found, name, system = Checklist(), "system description", plan.campaign.system
-    if contradictions := paperwork.description_of(plan).contradictions:
-        found.add(name, contradictions, as_warnings=True)
-    machines = {
-        " ".join(attempt.place): attempt.record.machine.values
-        for attempt in paperwork.counted(plan)
-        if attempt.record.machine and not attempt.is_imported
-    }
-    if plan.campaign.hardware and plan.missing(plan.runs):
-        machines = {"the runs that are still to be made": plan.campaign.machine.values, **machines}
-    latest, seen = next(iter(machines), ""), {""}
-    for run, before in machines.items():
-        now = machines[latest]
-        fields = [
-            f for f in before if f not in system.declared and now.get(f, before[f]) != before[f]
-        ]
-        told = explain_settings({f: before[f] for f in fields}, {f: now[f] for f in fields})
-        if told not in seen:
-            seen.add(told)
-            error = NotReady(
-                f"The system differs between {run} and {latest}: {told}.",
-                "Make the runs on one system, or say what is true of both under system.declared.",
-            )
-            found.add(name, [error], as_warnings="framework" not in fields)
-    return found
 
 
 def _disk(plan: Plan, runs: Sequence[PlannedRun], store: Store) -> Iterator[Error]:
@@ -233,10 +224,9 @@ def _disk(plan: Plan, runs: Sequence[PlannedRun], store: Store) -> Iterator[Erro
         yield NotReady(message, "Make room, or choose another --workdir.", place)
 
 
-def _ports(system: System, scale: Scale) -> Iterator[Error]:
+def _ports(engines: Sequence[EngineConfig], scale: Scale) -> Iterator[Error]:
     """Each open request takes a socket, and so does a server that we start."""
-    engine = system.engine
-    needed = engine.max_in_flight * max(engine.replicas, len(engine.urls)) + _SPARE_FILES
+    needed = max(e.max_in_flight * max(e.replicas, len(e.urls)) for e in engines) + _SPARE_FILES
     if scale.is_timed and 0 < (most := resource.getrlimit(resource.RLIMIT_NOFILE)[1]) < needed:
         message = f"A run can open {needed:,} sockets, and a process here may open {most:,} files."
         yield NotReady(message, "Raise the hard limit (ulimit -Hn), or lower engine.max_in_flight.")

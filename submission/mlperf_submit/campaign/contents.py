@@ -1,12 +1,13 @@
 """Gathers what goes into a system's tree, from the records of its runs."""
 
-from mlperf_submit.campaign import paperwork, rehearsal
+from mlperf_submit.campaign import machines, paperwork, rehearsal
 from mlperf_submit.campaign.execute import Executor
 from mlperf_submit.campaign.inputs import request_of
 from mlperf_submit.campaign.plan import Plan
 from mlperf_submit.config import BenchmarkConfig
 from mlperf_submit.errors import RunFailed
 from mlperf_submit.packaging.tree import BenchmarkContents, Contents, ResultContents
+from mlperf_submit.runs import PERFORMANCE
 
 
 def contents_of(executor: Executor) -> Contents:
@@ -18,12 +19,12 @@ def contents_of(executor: Executor) -> Contents:
     for run in executor.plan.runs:
         executor.judgement(run)
     plan, system = executor.plan, executor.plan.campaign.system
-    attempts = paperwork.counted(plan)
+    attempts = machines.counted(plan)
     models = {a.place[:2]: a.record.model for a in reversed(attempts) if not a.is_imported}
     return Contents(
         system=system,
-        description=paperwork.description_of(plan),
-        image=paperwork.machine_of(plan).image,
+        description=machines.description_of(plan),
+        image=machines.machine_of(plan, plan.campaign.setup_of(plan.runs[0])).image,
         manifests={
             at: model.manifests for at, model in models.items() if model and model.manifests
         },
@@ -38,7 +39,7 @@ def _benchmark(plan: Plan, config: BenchmarkConfig) -> BenchmarkContents:
         own = (run for run in plan.runs if run.place[:2] == (config.name, scenario.name))
         runs = {run.kind: attempt for run in own if (attempt := plan.finished(run))}
         setup = plan.campaign.system.setup(scenario.setup)
-        machine = paperwork.machine_of(plan)
+        machine = machines.machine_for(plan.campaign.setups[scenario.setup], runs[PERFORMANCE])
         measurements = papers.measurements[scenario.name]
         results.append(ResultContents(scenario, measurements, runs, setup, machine))
     datasets = [
@@ -50,8 +51,9 @@ def _benchmark(plan: Plan, config: BenchmarkConfig) -> BenchmarkContents:
 
 
 def _rehearsal_reasons(plan: Plan) -> tuple[str, ...]:
-    campaign, is_stand_in = plan.campaign, paperwork.machine_of(plan).is_stand_in
-    judgements = (attempt.judgement for attempt in paperwork.counted(plan))
+    campaign = plan.campaign
+    is_stand_in = any(machines.machine_of(plan, s).is_stand_in for s in campaign.setups.values())
+    judgements = (attempt.judgement for attempt in machines.counted(plan))
     return (
         *rehearsal.reasons(campaign.system, campaign.data, is_stand_in=is_stand_in),
         *sorted({one.shortfall for one in judgements if one and one.shortfall}),

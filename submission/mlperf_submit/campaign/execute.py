@@ -8,14 +8,16 @@ from functools import partial
 from mlperf_submit.audit import judged_against
 from mlperf_submit.campaign import checks, weights
 from mlperf_submit.campaign.judge import NeedsInputs, judge
-from mlperf_submit.campaign.paperwork import completed_record, lacks_software
+from mlperf_submit.campaign.machines import lacks_software
+from mlperf_submit.campaign.paperwork import completed_record
 from mlperf_submit.campaign.plan import Plan
 from mlperf_submit.campaign.recall import Records
 from mlperf_submit.campaign.runner import Runner
 from mlperf_submit.campaign.runs import PlannedRun, audits_of, runs_of
 from mlperf_submit.campaign.search import Searcher
+from mlperf_submit.campaign.setups import Setup
 from mlperf_submit.checklist import Checklist
-from mlperf_submit.engines import engine_kind, flag_check
+from mlperf_submit.engines import flag_check
 from mlperf_submit.errors import RunFailed
 from mlperf_submit.progress import duration
 from mlperf_submit.runs import PERFORMANCE, PROBE
@@ -29,7 +31,7 @@ class Executor:
     status: Status = field(default_factory=Status)
     this_machine: bool = False  # whether runs may be made on other hardware than the store's
     packed: Packed | None = None  # what came of packaging its runs
-    _is_set_up: bool = False
+    _ready: set[str] = field(default_factory=set)  # the set-ups whose engines are installed
 
     @property
     def plan(self) -> Plan:
@@ -76,31 +78,47 @@ class Executor:
         return checks.for_packaging(self.plan) + found
 
     def _set_up(self, missing: Sequence[PlannedRun]) -> None:
-        if not self._is_set_up:
-            self.start(missing)
-            self._is_set_up = True
+        if waiting := [run for run in missing if run.scenario.setup not in self._ready]:
+            self.start(waiting)
             self.problems(missing).require_none()
 
     def start(self, runs: Sequence[PlannedRun]) -> None:
-        """Install or build the engine. Servers on other hosts are started, to learn of those."""
-        runner, campaign = self.runner, self.plan.campaign
-        kind = engine_kind(campaign.system)
-        engine = kind.set_up(campaign.system, campaign.devices, runner.progress)
-        runner.use(campaign.with_engine(engine))
-        if runs:
-            flag_check.check(campaign.written, engine, runner.progress).require_none()
+        """Get these runs' engines and weights. Servers on other hosts start, to tell of those."""
+        for name in dict.fromkeys(run.scenario.setup for run in runs):
+            setup = self.install(self.plan.campaign.setups[name])
+            flag_check.check(setup.written, setup.engine, self.runner.progress).require_none()
         self.get_weights(runs)
-        if runs and not campaign.hardware:
-            searched = (run for run in runs if not self.plan.rate(run))  # whose probes come first
-            runner.service(next(searched, None) or self.plan.in_order(runs)[0])
-            records = Records(campaign.written, self.plan.snapshot)
-            moved = records.other_hardware(self.plan.campaign.hardware_key)
-            if moved and not self.this_machine:
-                raise checks.on_other_hardware(moved)
-        if self.plan.campaign.machine.is_stand_in and campaign.scale.is_exact:
+        for setup in self.plan.campaign.setups_of(runs):
+            if not setup.hardware:
+                self._look_at_the_servers([run for run in runs if run.scenario.setup == setup.name])
+
+    def install(self, setup: Setup) -> Setup:
+        """Install or build a set-up's engine."""
+        setup = setup.with_engine(
+            setup.kind.set_up(setup.system, setup.devices, self.runner.progress)
+        )
+        self.runner.use(self.plan.campaign.with_setup(setup))
+        self._ready.add(setup.name)
+        self._require_real(setup)
+        return setup
+
+    def _look_at_the_servers(self, runs: Sequence[PlannedRun]) -> None:
+        """Start one set-up's servers, which alone can tell their hardware and software."""
+        searched = (run for run in runs if not self.plan.rate(run))  # whose probes come first
+        self.runner.service(first := next(searched, None) or self.plan.in_order(runs)[0])
+        setup = self.plan.campaign.setup_of(first)
+        records = Records(self.plan.campaign.written, self.plan.snapshot)
+        moved = records.other_hardware(setup.hardware_key)
+        if moved and not self.this_machine:
+            raise checks.on_other_hardware(moved)
+        self._require_real(setup)
+
+    def _require_real(self, setup: Setup) -> None:
+        if setup.machine.is_stand_in and self.plan.campaign.scale.is_exact:
             message = "This is the stand-in server, whose answers cannot be submitted."
-            keys, fix = ("engine", "urls"), "Use vLLM, or --rehearse."
-            raise campaign.system.document.error(keys, message, fix)
+            raise setup.system.document.error(
+                ("engine", "urls"), message, "Use vLLM, or --rehearse."
+            )
 
     def get_weights(self, runs: Sequence[PlannedRun]) -> None:
         """Download what these runs' servers lack now, since their start has a time limit."""
@@ -114,7 +132,7 @@ class Executor:
                 continue
             if not retry_failed or attempt.is_imported:
                 raise self._failure(run, judgement)
-            if not self._is_set_up:
+            if run.scenario.setup not in self._ready:
                 store, progress = self.runner.store, self.runner.progress
                 checks.for_running(self.plan, [run], store, progress).require_none()
                 self._set_up([run])
@@ -123,8 +141,9 @@ class Executor:
 
     def _complete_records(self) -> None:
         """Add what they lack to the records of imported runs, and to those of format 1."""
-        if lacks_software(self.plan) and not self._is_set_up:
-            self.start([])
+        for setup in self.plan.campaign.setups.values():
+            if setup.name not in self._ready and lacks_software(self.plan, setup):
+                self.install(setup)
         for run in self.plan.runs:
             attempt = self.plan.finished(run)
             if attempt and (record := completed_record(self.plan, run, attempt)):
@@ -155,7 +174,7 @@ class Executor:
             return found
         store = runner.store.for_smoke_runs()
         plan = Plan(self.plan.campaign.for_smoke_runs(), store.snapshot())
-        smoke = Executor(replace(runner, plan=plan, store=store), _is_set_up=True)
+        smoke = Executor(replace(runner, plan=plan, store=store), _ready=set(plan.campaign.setups))
 
         def try_out(own: list[PlannedRun]) -> None:
             smoke._review(own, retry_failed=True)

@@ -126,7 +126,7 @@ def load_inputs(
 
 def open_model(system: System, config: BenchmarkConfig) -> Checkpoint:
     workload, folder = workload_of(system, config), config.model.folder
-    elsewhere = not system.engine.starts_servers
+    elsewhere = not any(engine.starts_servers for engine in system.engines_of(config))
     if folder and not folder.exists() and workload.checkpoint and not elsewhere:
         fix = (
             f"For MLCommons' checkpoint, name the folder {Path(workload.model).name} and run: "

@@ -8,103 +8,34 @@ from msgspec.structs import replace
 
 from mlperf_check import schemas
 from mlperf_check.files import is_unfinished, read_text
+from mlperf_submit.campaign.machines import counted, description_of, machine_for
 from mlperf_submit.campaign.plan import Plan
-from mlperf_submit.campaign.recall import machine_differences
-from mlperf_submit.campaign.resolve import Campaign
 from mlperf_submit.campaign.runs import PlannedRun
 from mlperf_submit.config import BenchmarkConfig, System
-from mlperf_submit.engines import counters, engine_kind
-from mlperf_submit.errors import BadInput, NotReady
+from mlperf_submit.engines import counters, kind_named
+from mlperf_submit.errors import BadInput
 from mlperf_submit.packaging import bandwidth
 from mlperf_submit.packaging.tree import render
 from mlperf_submit.probe.cluster import ALWAYS_DECLARED
-from mlperf_submit.probe.description import FROM_THE_ENGINE, Description, describe
-from mlperf_submit.probe.hardware import Hardware
+from mlperf_submit.probe.description import FROM_THE_ENGINE, Description
 from mlperf_submit.probe.measurements import is_quantized
 from mlperf_submit.probe.quantization import AGAIN, REHEARSAL_WORDS, Provenance
-from mlperf_submit.progress import Progress
 from mlperf_submit.runs import PERFORMANCE
-from mlperf_submit.store import format1
-from mlperf_submit.store.records import Machine, Record
+from mlperf_submit.store.records import Record
 from mlperf_submit.store.runs import FORMAT, Attempt
 from mlperf_submit.workloads import WORKLOADS, workload_for
 
 _MAX_CALIBRATION_MIB = 10
-_WHAT_IS_PROBED = ("engine.same_host", "engine.gpus")
-
-
-def counted(plan: Plan) -> list[Attempt]:
-    """The attempts that go into the tree, starting with the one whose machine it describes."""
-    attempts = filter(None, map(plan.finished, plan.runs))
-    return sorted(
-        attempts, key=lambda a: (a.is_imported, a.place.kind != PERFORMANCE, -a.record.time)
-    )
-
-
-def machine_of(plan: Plan) -> Machine:
-    """The machine that made the runs, or this one while there is no run."""
-    attempts = counted(plan)
-    return _machine(plan.campaign, attempts[0]) if attempts else plan.campaign.machine
-
-
-def description_of(plan: Plan) -> Description:
-    machine = machine_of(plan)
-    return describe(plan.campaign.system, Hardware(machine.facts, machine.notes), {})
-
-
-def describe_now(system: System, progress: Progress) -> Description:
-    """Describe a system without installing, building or starting anything."""
-    kind = engine_kind(system)
-    hardware = kind.survey(system, progress)
-    try:
-        engine = kind.find(system, hardware.choice.devices, progress)
-    except NotReady as error:
-        progress.note(f"warning: the engine's software is not known. {error}")
-        return describe(system, hardware, {})
-    if engine:
-        return describe(system, hardware, engine.software)
-    if not kind.planned_software():
-        progress.note(
-            "warning: the engine's software is not known until `build` has made its image."
-        )
-    return describe(system, hardware, kind.planned_software(), "looked up")
-
-
-def _machine(campaign: Campaign, attempt: Attempt) -> Machine:
-    """An attempt's machine. Where that is this one, what its record lacks is detected now."""
-    here, recorded = campaign.machine, attempt.record.machine
-    is_here = bool(campaign.hardware)
-    if recorded and machine_differences(recorded.values, here.values):
-        is_here = False
-    if not recorded:
-        if attempt.is_imported or (is_here and campaign.engine):
-            return here
-        recorded = format1.machine_in(attempt.record.key)
-        return replace(recorded, facts=here.facts | recorded.facts) if is_here else recorded
-    if not (is_here and campaign.engine):
-        return recorded
-    before, now = recorded.stated or here.stated or {}, here.stated or {}
-    if any(before.get(name) != now.get(name) for name in _WHAT_IS_PROBED):
-        return here
-    return replace(recorded, facts=here.facts | recorded.facts, image=recorded.image or here.image)
-
-
-def lacks_software(plan: Plan) -> bool:
-    """Whether only setting the engine up here can show what the tree must say of it."""
-    campaign, machine = plan.campaign, machine_of(plan)
-    kind = engine_kind(campaign.system)
-    if campaign.engine or not campaign.hardware or campaign.obstacles.errors:
-        return False
-    return "framework" not in machine.facts or (kind.has_a_lock and not machine.image)
 
 
 def completed_record(plan: Plan, run: PlannedRun, attempt: Attempt) -> Record | None:
     """An attempt's record with what it lacks and is now known. None if there is nothing to add."""
     campaign, record = plan.campaign, attempt.record
-    if not record.machine or campaign.engine:
-        machine = _machine(campaign, attempt)
-        if not attempt.is_imported or (campaign.hardware and campaign.engine):
-            record = replace(record, machine=replace(machine, stated=campaign.machine.stated))
+    setup = campaign.setup_of(run)
+    if not record.machine or setup.engine:
+        machine = machine_for(setup, attempt)
+        if not attempt.is_imported or (setup.hardware and setup.engine):
+            record = replace(record, machine=replace(machine, stated=setup.machine.stated))
     model, data = campaign.model_facts(run), campaign.data_facts(run)
     if model and data and not (record.data and record.data.prompts):
         if not attempt.is_imported and run.benchmark.name in campaign.inputs:
@@ -167,7 +98,8 @@ def gaps(plan: Plan) -> dict[str, list[BadInput]]:
     """What a real submission needs and lacks, by the check's name. A rehearsal goes on without."""
     campaign, system = plan.campaign, plan.campaign.system
     found = {"READMEs": list(_missing_command(system))}
-    if campaign.hardware or engine_kind(system).serves_elsewhere or counted(plan):
+    setups = campaign.setups.values()
+    if any(setup.hardware or setup.kind.serves_elsewhere for setup in setups) or counted(plan):
         found["system description"] = list(undeclared_fields(system, description_of(plan)))
     for config in system.benchmarks:
         runs = [run for run in plan.runs if run.benchmark.name == config.name]
@@ -182,14 +114,17 @@ def gaps(plan: Plan) -> dict[str, list[BadInput]]:
 
 
 def undeclared_fields(system: System, description: Description) -> Iterator[BadInput]:
-    engine, kind, undeclared = system.engine, engine_kind(system), description.undeclared
-    if kind.makes_runs and not description.has_software:  # some wait for the engine to be set up
-        undeclared = [name for name in undeclared if name not in FROM_THE_ENGINE]
-        if kind.serves_elsewhere:
+    kinds = [kind_named(engine.kind) for engine in system.engines]
+    undeclared = description.undeclared
+    if not description.has_software:  # some wait for an engine to be set up
+        if any(kind.makes_runs for kind in kinds):
+            undeclared = [name for name in undeclared if name not in FROM_THE_ENGINE]
+        if any(kind.serves_elsewhere for kind in kinds):
             undeclared = [name for name in undeclared if name in ALWAYS_DECLARED]
     if undeclared:
         fix = _to_paste("system", "declared", undeclared)
-        if "same_host" in kind.keys and not engine.same_host:
+        is_probed = any(engine.same_host for engine in system.engines)
+        if all("same_host" in kind.keys for kind in kinds) and not is_probed:
             fix += "\nIf the servers run on this machine, engine.same_host: true detects most."
         message = f"These fields cannot be detected and are not declared: {', '.join(undeclared)}."
         yield system.document.error(("system", "declared"), message, fix)
@@ -216,9 +151,10 @@ def open_questions(system: System) -> Iterator[BadInput]:
 
 
 def _missing_command(system: System) -> Iterator[BadInput]:
-    if not system.engine.starts_servers and not system.engine.started_with:
-        message = "The READMEs need the command that started the servers."
-        yield system.document.error(("engine",), message, "Give it in engine.started_with.")
+    for setup in system.setups.values():
+        if not setup.engine.starts_servers and not setup.engine.started_with:
+            message = "The READMEs need the command that started the servers."
+            yield setup.document.error(("engine",), message, "Give it in engine.started_with.")
 
 
 def _missing_documents(system: System, papers: Paperwork) -> Iterator[BadInput]:

@@ -114,8 +114,9 @@ class Plan:
         return offline_length.Terms(least, budget, data.samples if data else rules.samples)
 
     def offline_rate(self, run: PlannedRun) -> float | None:
-        """The samples a second that its benchmark has been seen to reach in Offline."""
-        for scenario in (s for s in run.benchmark.scenarios if s.name == "Offline"):
+        """The samples a second that its benchmark has reached in Offline, on the same engine."""
+        alike = (s for s in run.benchmark.scenarios if s.setup == run.scenario.setup)
+        for scenario in (s for s in alike if s.name == "Offline"):
             for kind in (PERFORMANCE, PROBE):
                 attempt = self.finished(PlannedRun(run.benchmark, scenario, kind))
                 if attempt and attempt.record.rate:

@@ -70,22 +70,23 @@ class Records:
     def other_hardware(self, here: Part) -> str:
         """Say how this machine differs from the runs', unless it has made some of them."""
         if all(machine_differences(a.record.key.hardware, here) for a in self._own):
-            return machine_differences(self.hardware(), here)
+            return machine_differences(self._usual_hardware(self._own), here)
         return ""
 
-    def hardware(self) -> Part:
-        usual = self._most_used(self._own, lambda a: Key(hardware=a.record.key.hardware))
-        return usual[0].record.key.hardware if usual else {}
+    def hardware(self, setup: str) -> Part:
+        return self._usual_hardware(self._made_by(setup))
 
-    def engines(self, hardware: Part) -> tuple[dict[str, Part], dict[str, str]]:
-        """Each benchmark's engine, and how the system file has changed for it since."""
-        keys, changes, now = {}, {}, stated.of_engine(self.system)
-        for config in self.system.benchmarks:
-            own = [a for a in self._own if a.place.benchmark == config.name]
+    def engines(self, setup: str, hardware: Part) -> tuple[dict[str, Part], dict[str, str]]:
+        """A set-up's engine for each benchmark, and how the system file has changed it since."""
+        keys, changes, made = {}, {}, self._made_by(setup)
+        for config in self.system.setup(setup).benchmarks:
+            own = [a for a in made if a.place.benchmark == config.name]
             there = [a for a in own if a.record.key.hardware == hardware]
             if usual := self._most_used(there or own, lambda a: Key(engine=a.record.key.engine)):
                 keys[config.name] = usual[0].record.key.engine
-                changes[config.name] = _change(list(map(_stated_engine, usual)), now)
+                changes[config.name] = _change(
+                    list(map(_stated_engine, usual)), self._stated[setup]
+                )
         return keys, changes
 
     def with_its_limit(self, config: BenchmarkConfig) -> BenchmarkConfig:
@@ -142,13 +143,29 @@ class Records:
         return [attempt for attempt in self._finished if not attempt.is_imported]
 
     @cached_property
+    def _stated(self) -> dict[str, Part]:
+        return {name: stated.of_engine(setup) for name, setup in self.system.setups.items()}
+
+    def _setup_of(self, attempt: Attempt) -> str:
+        """A scenario that the file no longer has goes with its benchmark's first."""
+        config = next(b for b in self.system.benchmarks if b.name == attempt.place.benchmark)
+        named = (s for s in config.scenarios if s.name == attempt.place.scenario)
+        return next(named, config.scenarios[0]).setup
+
+    def _made_by(self, setup: str) -> list[Attempt]:
+        return [attempt for attempt in self._own if self._setup_of(attempt) == setup]
+
+    def _usual_hardware(self, attempts: list[Attempt]) -> Part:
+        usual = self._most_used(attempts, lambda a: Key(hardware=a.record.key.hardware))
+        return usual[0].record.key.hardware if usual else {}
+
+    @cached_property
     def _fitting(self) -> set[object]:
         """The folders of the attempts that were made from the system file as it is now."""
-        engine = stated.of_engine(self.system)
         return {
             attempt.folder
             for attempt in self._finished
-            if _stated_engine(attempt) in (None, engine)
+            if _stated_engine(attempt) in (None, self._stated[self._setup_of(attempt)])
             and _stated_inputs(attempt) in (None, stated.of_inputs(self.system, *attempt.place[:2]))
         }
 

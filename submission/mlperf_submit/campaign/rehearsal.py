@@ -14,7 +14,7 @@ from mlperf_submit.config import (
     ScenarioConfig,
     System,
 )
-from mlperf_submit.engines import engine_kind
+from mlperf_submit.engines import kind_named
 from mlperf_submit.store.records import DataFacts
 from mlperf_submit.workloads.base import MAIN
 
@@ -51,16 +51,24 @@ def with_stand_ins(system: System, folder: Path) -> System:
             scenarios=tuple(scenarios),
         )
 
-    engine = system.engine
-    if not engine_kind(system).is_simulation:
-        engine = EngineConfig("simulated", replicas=min(2, engine.replicas))
+    own_engines = {
+        name: replace(own, config=_simulated(own.config))
+        for name, own in system.own_engines.items()
+    }
     checkout = system.reference_checkout
     return replace(
         system,
-        engine=engine,
+        engine=_simulated(system.engine),
+        own_engines=own_engines,
         benchmarks=tuple(map(swap, system.benchmarks)),
         reference_checkout=checkout if checkout and checkout.exists() else None,
     )
+
+
+def _simulated(engine: EngineConfig) -> EngineConfig:
+    if kind_named(engine.kind).is_simulation:
+        return engine
+    return EngineConfig("simulated", replicas=min(2, engine.replicas))
 
 
 def _simulated_rate(scenario: ScenarioConfig) -> float | None:
@@ -74,7 +82,7 @@ def reasons(
     """Say why a rehearsal's runs are not results. `data` is by benchmark and role."""
     if is_stand_in:
         yield "No model ran. A stand-in server gave the answers, so no figure measures this system."
-    if not engine_kind(system).makes_runs:
+    if not all(kind_named(engine.kind).makes_runs for engine in system.engines):
         yield "Its runs were imported as a rehearsal's, so their length was not checked."
     if system.rehearsal_tokens:
         yield f"Its answers were held to {system.rehearsal_tokens} tokens."

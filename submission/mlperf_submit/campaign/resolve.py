@@ -5,7 +5,7 @@ recalled from the records of finished runs, so that those can still be packaged.
 hand is kept as an obstacle, which matters only when something has to be made.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -14,21 +14,19 @@ from mlperf_submit.campaign import recall, rehearsal, weights
 from mlperf_submit.campaign.inputs import Inputs, load_inputs, request_of, role_of, workload_of
 from mlperf_submit.campaign.pins import pinned, with_heads
 from mlperf_submit.campaign.runs import PlannedRun, Scale, runs_of, settings_for
+from mlperf_submit.campaign.setups import Setup, looked_at
 from mlperf_submit.checklist import Checklist
 from mlperf_submit.config import BenchmarkConfig, Mode, Model, ScenarioConfig, System, stated
 from mlperf_submit.drivers.base import Driver
 from mlperf_submit.drivers.loadgen.driver import LoadGen
-from mlperf_submit.engines import engine_kind, stand_in
-from mlperf_submit.engines.base import Engine
+from mlperf_submit.engines import kind_named
 from mlperf_submit.errors import Error
-from mlperf_submit.probe.description import detect
-from mlperf_submit.probe.hardware import Hardware
 from mlperf_submit.probe.measurements import is_quantized, measurements
 from mlperf_submit.probe.quantization import provenance_of
 from mlperf_submit.progress import Progress
-from mlperf_submit.runs import ACCURACY, PROBE, SCORED_KINDS, Devices, Run
-from mlperf_submit.store.key import IMAGE_CACHE, Key, Part, as_part
-from mlperf_submit.store.records import DataFacts, Machine, ModelFacts
+from mlperf_submit.runs import ACCURACY, PROBE, SCORED_KINDS, Run
+from mlperf_submit.store.key import IMAGE_CACHE, Key, as_part
+from mlperf_submit.store.records import DataFacts, ModelFacts
 from mlperf_submit.store.runs import Snapshot
 
 RATE_IF_UNKNOWN = 1.0
@@ -42,52 +40,36 @@ class Campaign:
     written: System  # as its file has it
     scale: Scale
     driver: Driver
-    obstacles: Checklist  # to making a run, and to scoring one
-
-    # What is at hand.
-    hardware: Hardware | None = None
-    engine: Engine | None = None
-    inputs: Mapping[str, Inputs] = field(default_factory=dict)  # by benchmark
-    unserved: Mapping[str, Error] = field(default_factory=dict)  # why, by benchmark
+    obstacles: Checklist  # to making any run, and to scoring one
+    setups: Mapping[str, Setup] = field(default_factory=dict)  # by name
+    inputs: Mapping[str, Inputs] = field(default_factory=dict)  # that are at hand, by benchmark
 
     # What the runs are held to: found here, or else recalled.
-    hardware_key: Part = field(default_factory=dict)
-    engine_keys: Mapping[str, Part] = field(default_factory=dict)  # by benchmark
     models: Mapping[tuple[str, str], ModelFacts] = field(default_factory=dict)  # and scenario
     data: Mapping[tuple[str, str], DataFacts] = field(default_factory=dict)  # and role
-    other_hardware: str = ""  # how this machine differs from the one that made the runs
     # How the system file has changed since what is recalled, by benchmark and by scenario.
-    engine_changes: Mapping[str, str] = field(default_factory=dict)
     input_changes: Mapping[tuple[str, str], str] = field(default_factory=dict)
 
-    @property
-    def devices(self) -> Devices:
-        return self.hardware.choice.devices if self.hardware else Devices()
+    def setup_of(self, run: PlannedRun) -> Setup:
+        return self.setups[run.scenario.setup]
 
-    @property
-    def machine(self) -> Machine:
-        """What can be detected here and now."""
-        hardware = self.hardware or Hardware()
-        software = (self.engine and self.engine.software) or hardware.software
-        return Machine(
-            facts=detect(hardware, software),
-            notes=hardware.notes,
-            image=self.engine.image if self.engine else None,
-            is_stand_in=any(stand_in.VERSION in version for version in software.values()),
-            stated=stated.of_engine(self.written),
-        )
+    def setups_of(self, runs: Sequence[PlannedRun]) -> list[Setup]:
+        return [self.setups[name] for name in dict.fromkeys(run.scenario.setup for run in runs)]
+
+    def with_setup(self, setup: Setup) -> "Campaign":
+        return replace(self, setups={**self.setups, setup.name: setup})
 
     def model_of(self, benchmark: BenchmarkConfig) -> Model:
         inputs = self.inputs.get(benchmark.name)
         return inputs.checkpoint.model if inputs else benchmark.model
 
-    def on_the_hub(self, benchmarks: Collection[str]) -> list[weights.Part]:
-        """What these benchmarks take from the hub."""
-        loaded = (inputs for name, inputs in self.inputs.items() if name in benchmarks)
+    def on_the_hub(self, setup: System, benchmarks: Collection[str]) -> list[weights.Part]:
+        """What one set-up takes from the hub for these benchmarks."""
         return [
             part
-            for inputs in loaded
-            for part in weights.parts_of(self.system, inputs.config, inputs.checkpoint.model)
+            for config in setup.benchmarks
+            if config.name in benchmarks and config.name in self.inputs
+            for part in weights.parts_of(setup, config, self.model_of(config))
         ]
 
     def model_facts(self, run: PlannedRun) -> ModelFacts | None:
@@ -97,14 +79,16 @@ class Campaign:
         return self.data.get((run.benchmark.name, role_of(run)))
 
     def manifests(self, run: PlannedRun) -> str:
-        model = self.model_of(run.benchmark)
-        return engine_kind(self.system).manifests(self.system, model, run.scenario.vllm)
+        setup = self.setup_of(run)
+        return setup.kind.manifests(setup.system, self.model_of(run.benchmark), run.scenario.vllm)
 
     def change(self, run: PlannedRun) -> str:
         """What the system file now says differently of something that had to be recalled."""
         name = run.benchmark.name
-        changes = (self.engine_changes.get(name), self.input_changes.get((name, run.scenario.name)))
-        return "; ".join(filter(None, changes))
+        of_the_engine = self.setup_of(run).engine_changes.get(name)
+        return "; ".join(
+            filter(None, (of_the_engine, self.input_changes.get((name, run.scenario.name))))
+        )
 
     def settings(self, run: PlannedRun, rate: float, count: int = 0) -> Run:
         """Spell out a run. While its data is not known, this is good only for an estimate."""
@@ -123,11 +107,11 @@ class Campaign:
         settings = self.settings(run, run.scenario.target_qps or RATE_IF_UNKNOWN)
         request = request_of(self.scale, run.benchmark, role_of(run))
         workload = workload_of(self.system, run.benchmark)
-        flags = dict(run.scenario.vllm)
+        flags, setup = dict(run.scenario.vllm), self.setup_of(run)
         if (
             workload.protocol == "chat"
             and self.scale.is_judged
-            and self.system.engine.starts_servers
+            and setup.system.engine.starts_servers
         ):
             flags.setdefault(IMAGE_CACHE[1], 0)  # which makes runs with that cache stale
         return Key(
@@ -135,8 +119,8 @@ class Campaign:
             data=data.identity,
             model=model.identity,
             flags=as_part(flags),
-            engine=self.engine_keys.get(name, {}),
-            hardware=self.hardware_key,
+            engine=setup.engine_keys.get(name, {}),
+            hardware=setup.hardware_key,
             request=as_part(request),
             driver=as_part(
                 self.driver.identity(
@@ -146,22 +130,6 @@ class Campaign:
             loadgen=as_part(_loadgen_part(settings, run.scenario)),
             audit=as_part(settings.audit),
         )
-
-    def with_engine(self, engine: Engine) -> "Campaign":
-        """The campaign on an engine that is at hand. What it serves need not be recalled."""
-        keys, changes, unserved = dict(self.engine_keys), dict(self.engine_changes), {}
-        for config in self.system.benchmarks:
-            try:
-                keys[config.name] = dict(engine.identity(self.model_of(config)))
-                changes.pop(config.name, None)
-            except Error as error:
-                unserved[config.name] = error
-        return replace(
-            self, engine=engine, engine_keys=keys, engine_changes=changes, unserved=unserved
-        )
-
-    def with_hardware(self, hardware: Hardware) -> "Campaign":
-        return replace(self, hardware=hardware, hardware_key=hardware.identity())
 
     def for_smoke_runs(self) -> "Campaign":
         """The campaign with a few samples in each run, to find a fault before a long run does."""
@@ -200,28 +168,27 @@ def resolve(
     system, scale, obstacles = written, Scale.of(written), Checklist()
     if system.mode is Mode.SIMULATION:
         system = rehearsal.with_stand_ins(system, stand_ins)
-    kind = engine_kind(system)
-    if kind.has_a_lock:
+    if any(kind_named(engine.kind).has_a_lock for engine in system.engines):
         system = obstacles.attempt("lock file", partial(pinned, system, progress)) or system
     records = recall.Records(written, snapshot)
     system = replace(system, benchmarks=tuple(map(records.with_its_limit, system.benchmarks)))
     driver = LoadGen(system.round, needs_its_wheel=scale.is_exact)
     campaign = Campaign(system, written, scale, driver, obstacles)
     campaign = _with_inputs(campaign, records)
-    system = weights.offline_if_fetched(campaign.system, campaign.on_the_hub(campaign.inputs))
-    campaign = replace(campaign, system=system)
-    campaign = _with_servers(campaign, records, progress, this_machine=this_machine)
+    for name in system.setups:
+        setup = looked_at(_setup(campaign, name), records, progress, this_machine=this_machine)
+        campaign = campaign.with_setup(setup)
     return _with_recalled_inputs(campaign, records)
 
 
 def _with_inputs(campaign: Campaign, records: recall.Records) -> Campaign:
     """Load the model files and the data of each benchmark that has a run to make or to score."""
     system, obstacles = campaign.system, campaign.obstacles
-    has_heads = system.engine.starts_servers and not engine_kind(system).is_simulation
     inputs, configs = {}, []
     for config in system.benchmarks:
         spelt: BenchmarkConfig | None = config
-        if has_heads:
+        starts_servers = any(engine.starts_servers for engine in system.engines_of(config))
+        if starts_servers and system.mode is not Mode.SIMULATION:
             try:
                 spelt = with_heads(system, config, obstacles)
             except Error as error:
@@ -246,7 +213,7 @@ def _with_inputs(campaign: Campaign, records: recall.Records) -> Campaign:
 def _needs_inputs(system: System, runs: list[PlannedRun], records: recall.Records) -> bool:
     for run in recall.needed(system, records.snapshot, runs):
         if not (attempt := recall.imported(system, records.snapshot, run)):
-            if engine_kind(system).makes_runs:
+            if kind_named(system.engine_of(run.scenario).kind).makes_runs:
                 return True
         elif run.kind in SCORED_KINDS and not attempt.is_judged_elsewhere:
             return True
@@ -274,34 +241,16 @@ def _data_facts(inputs: Mapping[str, Inputs]) -> dict[tuple[str, str], DataFacts
     }
 
 
-def _with_servers(
-    campaign: Campaign, records: recall.Records, progress: Progress, *, this_machine: bool
-) -> Campaign:
-    """Recall the hardware and the engine, and then put what is at hand in their place."""
-    system, obstacles = campaign.system, campaign.obstacles
-    kind = engine_kind(system)
-    before = len(obstacles.errors)
-    hardware = obstacles.attempt("GPUs", partial(kind.hardware, system))
-    if hardware and not this_machine:
-        campaign = replace(campaign, other_hardware=records.other_hardware(hardware.identity()))
-    if hardware and not campaign.other_hardware:
-        campaign = campaign.with_hardware(hardware)
-    else:
-        campaign = replace(campaign, hardware_key=records.hardware())
-    keys, changes = records.engines(campaign.hardware_key)
-    campaign = replace(campaign, engine_keys=keys, engine_changes=changes)
-    if campaign.other_hardware or len(obstacles.errors) > before:
-        return campaign
-    engine = obstacles.attempt("engine", partial(kind.find, system, campaign.devices, progress))
-    return campaign.with_engine(engine) if engine else campaign
+def _setup(campaign: Campaign, name: str) -> Setup:
+    system = campaign.system.setup(name)
+    system = weights.offline_if_fetched(system, campaign.on_the_hub(system, campaign.inputs))
+    models = {config.name: campaign.model_of(config) for config in system.benchmarks}
+    return Setup(name, system, campaign.written.setup(name), models)
 
 
 def _with_recalled_inputs(campaign: Campaign, records: recall.Records) -> Campaign:
     """Recall the model and the data of each benchmark whose own are not at hand."""
     inputs, models, data = dict(campaign.inputs), dict(campaign.models), dict(campaign.data)
-    has_no_servers = not campaign.engine and bool(
-        campaign.other_hardware or campaign.obstacles.errors
-    )
     changes: dict[tuple[str, str], str] = {}
     configs = []
     for config in campaign.system.benchmarks:
@@ -309,7 +258,7 @@ def _with_recalled_inputs(campaign: Campaign, records: recall.Records) -> Campai
         # A laptop may hold another revision of the model, or only its tokenizer.
         if (
             loaded
-            and has_no_servers
+            and _has_no_servers(campaign, config)
             and records.has_other_model(config, loaded.checkpoint.identity)
         ):
             del inputs[config.name]
@@ -324,4 +273,13 @@ def _with_recalled_inputs(campaign: Campaign, records: recall.Records) -> Campai
     system = replace(campaign.system, benchmarks=tuple(configs))
     return replace(
         campaign, system=system, inputs=inputs, models=models, data=data, input_changes=changes
+    )
+
+
+def _has_no_servers(campaign: Campaign, config: BenchmarkConfig) -> bool:
+    setups = (campaign.setups[scenario.setup] for scenario in config.scenarios)
+    return all(
+        not setup.engine
+        and bool(setup.other_hardware or setup.obstacles.errors or campaign.obstacles.errors)
+        for setup in setups
     )

@@ -39,7 +39,7 @@ class DiskFull(NotReady):
 
 
 class Servers(ExitStack):
-    """Starts the servers when a run first needs them, and again only for another model or flags."""
+    """Starts the servers when a run needs them, and again for another engine, model or flags."""
 
     running: str | None = None  # as `PlannedRun.server` names it
     _service: Service | None = None
@@ -52,9 +52,10 @@ class Servers(ExitStack):
         inputs = campaign.inputs[run.benchmark.name]
         if not self._service or self.running != run.server:
             self.stop()
-            assert campaign.engine
+            engine = campaign.setup_of(run).engine
+            assert engine
             model, log = inputs.checkpoint.model, store.new_server_log()
-            self._service = self.enter_context(campaign.engine.serve(model, run.scenario.vllm, log))
+            self._service = self.enter_context(engine.serve(model, run.scenario.vllm, log))
             self.running = run.server
             self.callback(self._forget)
         require_context(campaign.system, inputs, run.scenario, self._service.context)
@@ -116,9 +117,11 @@ class Runner:
         service = self.servers.ready_for(self.campaign, run, self.store)
         if not service.hardware:
             return service
-        if not self.campaign.hardware:
-            self.use(self.campaign.with_hardware(service.hardware))
-        if moved := explain_settings(self.campaign.hardware_key, service.hardware.identity()):
+        setup = self.campaign.setup_of(run)
+        if not setup.hardware:
+            setup = setup.with_hardware(service.hardware)
+            self.use(self.campaign.with_setup(setup))
+        if moved := explain_settings(setup.hardware_key, service.hardware.identity()):
             message = f"The new servers are on other hardware than the earlier ones: {moved}."
             raise NotReady(message, "Keep them to one kind of node, as cluster.node_selector does.")
         return service
@@ -126,7 +129,7 @@ class Runner:
     def warm_up(self, run: PlannedRun) -> None:
         """Warm a run's servers, once. A smoke run's warm-up does not count for a real run."""
         campaign, service = self.campaign, self.service(run)
-        if not is_warmed(campaign) or campaign.scale in self.servers.warm_ups:
+        if not is_warmed(campaign, run) or campaign.scale in self.servers.warm_ups:
             return
         folder = self.store.scratch("servers/warm-up")
         warm_up = WarmUp(campaign, run, self._requests(run), service, folder)
@@ -184,7 +187,7 @@ class Runner:
 
         A probe issues `count` samples, and fails if `too_small` says so of its result.
         """
-        retries = self.campaign.system.engine.retries
+        retries = self.campaign.setup_of(run).system.engine.retries
         settings = replace(
             self.plan.settings(run, count),
             stands_for=stands_for,
@@ -213,7 +216,7 @@ class Runner:
             folder = self.store.new_attempt(run.place)
             try:
                 with self.progress.step(title, quiet=quiet) as step:
-                    with counters.recording(folder, service, self.campaign.devices):
+                    with counters.recording(folder, service, self.campaign.setup_of(run).devices):
                         driver = self.campaign.driver
                         result = driver.execute(settings, requests, service, folder, step)
                     if result.outcome is not Outcome.CUT_OFF:
@@ -239,10 +242,8 @@ class Runner:
         assert key
         if model := campaign.model_facts(run):
             model = msgspec.structs.replace(model, manifests=campaign.manifests(run))
-        data = campaign.data_facts(run)
-        return Record(
-            key=key, target=settings.rate, machine=campaign.machine, model=model, data=data
-        )
+        machine, data = campaign.setup_of(run).machine, campaign.data_facts(run)
+        return Record(key=key, target=settings.rate, machine=machine, model=model, data=data)
 
     def _evidence(
         self,
@@ -277,7 +278,7 @@ class Runner:
         )
 
     def _require_same_servers(self, run: PlannedRun, service: Service) -> None:
-        before = Key(engine=self.campaign.engine_keys[run.benchmark.name])
+        before = Key(engine=self.campaign.setup_of(run).engine_keys[run.benchmark.name])
         if found := differences(before, Key(engine=dict(service.identity()))):
             raise NotReady(
                 f"The servers changed while the campaign ran, at {run.name}: {explain(found)}.",

@@ -62,7 +62,7 @@ class PlannedRun:
     @property
     def server(self) -> str:
         """A text that is equal for runs which one server can make."""
-        return repr((self.benchmark.model, sorted(self.scenario.vllm.items())))
+        return repr((self.scenario.setup, self.benchmark.model, sorted(self.scenario.vllm.items())))
 
     def sibling(self, kind: str) -> "PlannedRun":
         return replace(self, kind=kind)
@@ -157,7 +157,7 @@ def settings_for(
         rate=rate,
         issues=samples if kind == ACCURACY else _issued(effective, scenario, samples, rate),
         harness=harness,
-        max_in_flight=system.engine.max_in_flight,
+        max_in_flight=system.engine_of(run.scenario).max_in_flight,
         stream_interval=interval if type(interval) is int and interval > 0 else 1,
     )
 

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from mlperf_check.files import read_text
 from mlperf_submit.audit import AUDITS, judged_against
-from mlperf_submit.campaign import checks, paperwork
+from mlperf_submit.campaign import checks, machines
 from mlperf_submit.campaign.execute import Executor
 from mlperf_submit.campaign.plan import Plan
 from mlperf_submit.campaign.resolve import resolve
@@ -102,7 +102,7 @@ def summarising(executor: Executor) -> Iterator[None]:
 
 def _summary(executor: Executor) -> Summary:
     plan = executor.plan
-    system, description = plan.campaign.system, paperwork.description_of(plan)
+    system, description = plan.campaign.system, machines.description_of(plan)
     file = Path(system.document.path)
     return Summary(
         division=system.division,

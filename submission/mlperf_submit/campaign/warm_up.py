@@ -23,9 +23,9 @@ _GROWTH = 8
 _TOKENS, _REHEARSAL_TOKENS = 128, 8  # in an answer, so that no burst has a long tail
 
 
-def is_warmed(campaign: Campaign) -> bool:
-    """Whether a campaign warms its servers. By default, a rehearsal leaves other people's alone."""
-    engine = campaign.system.engine
+def is_warmed(campaign: Campaign, run: PlannedRun) -> bool:
+    """Whether a run's servers are warmed. By default, a rehearsal leaves other people's alone."""
+    engine = campaign.setup_of(run).system.engine
     if engine.warm_up_seconds is None:
         return engine.starts_servers or campaign.scale.is_timed
     return engine.warm_up_seconds > 0
@@ -43,7 +43,7 @@ class WarmUp:
 
     def make(self, step: Step) -> str:
         """Send bursts of growing size until the time is up, and say what was sent."""
-        system, is_timed = self.campaign.system, self.campaign.scale.is_timed
+        system, is_timed = self.campaign.setup_of(self.run).system, self.campaign.scale.is_timed
         seconds = (
             system.engine.warm_up_seconds or system.round.min_duration_ms / 1000 * _USUAL_SHARE
         )

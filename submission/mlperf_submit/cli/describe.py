@@ -47,7 +47,8 @@ def describe(
     Example:
       mlperf-submit describe demo --origins
     """
-    from mlperf_submit.campaign.paperwork import describe_now, undeclared_fields
+    from mlperf_submit.campaign.machines import describe_now
+    from mlperf_submit.campaign.paperwork import undeclared_fields
     from mlperf_submit.config.earlier import read_earlier
     from mlperf_submit.config.load import find_system_file, load_system
     from mlperf_submit.files import write_atomically

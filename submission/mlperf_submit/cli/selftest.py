@@ -59,7 +59,8 @@ def selftest(
         if not (found := shutil.which(Path(executable).expanduser())):
             raise BadInput(f"{executable} is not a program.", "Point --vllm at a vllm command.")
         executable = str(Path(found).absolute())
-    choice = EngineChoice(load_system(find_system_file(name)) if name else None, executable, image)
+    setups = load_system(find_system_file(name)).setups.values() if name else ()
+    choice = EngineChoice(next(iter(setups), None), executable, image)
     output, progress = output or workdir / "selftest.json", Progress()
     outcome, checklist = run.selftest(choice, workdir, output, progress)
     as_json = {**msgspec.to_builtins(outcome), "file": str(output)}

@@ -121,7 +121,8 @@ def _needed(system: System) -> int:
     sizes = {gpus_for(s.vllm) for benchmark in system.benchmarks for s in benchmark.scenarios}
     if len(sizes) > 1:
         message = "The scenarios use different numbers of GPUs."
-        raise system.document.error(("engine", "gpus"), message, "Give each size a file.")
+        fix = "Give each its own replicas or gpus, under `engine:` in its benchmark or scenario."
+        raise system.document.error(("engine", "gpus"), message, fix)
     return sizes.pop() * system.engine.replicas
 
 

@@ -168,22 +168,23 @@ class _Selftest:
 
     def _set_up(self, executor: Executor, runs: list[PlannedRun]) -> None:
         campaign = executor.plan.campaign
-        campaign.obstacles.require_none()
-        if not campaign.engine and not self.choice.image:
+        setup = campaign.setup_of(runs[0])
+        (campaign.obstacles + setup.obstacles).require_none()
+        if not setup.engine and not self.choice.image:
             raise NotReady(
                 "The vLLM to try is not set up, and selftest does not download it.",
                 "Set it up with `mlperf-submit fetch`, or name your own with --vllm or --image.",
             )
         executor.problems(runs).require_none()
         executor.start(runs)
-        self._keep(machine := executor.plan.campaign.machine)
+        self._keep(machine := executor.plan.campaign.setup_of(runs[0]).machine)
         if machine.is_stand_in:
             message = "This is the stand-in server, so no model runs."
             self.found.add("engine", [NotReady(message, "Use vLLM.")], as_warnings=True)
 
     def _make(self, runner: Runner, run: PlannedRun) -> float:
         """Start the engine, make one run, stop the engine, and check all that. Give the rate."""
-        name, devices = run.scenario.name, runner.campaign.devices
+        name, devices = run.scenario.name, runner.campaign.setup_of(run).devices
         self.outcome.runs.append(figures := RunFigures(scenario=name))
         with self._step(name):
             memory = checks.MemoryWatch(devices, self.folder / "model")

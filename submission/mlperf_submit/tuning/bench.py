@@ -16,14 +16,13 @@ from mlperf_submit.campaign.runner import DiskFull, Runner, Servers
 from mlperf_submit.campaign.runs import PlannedRun
 from mlperf_submit.campaign.search import Searcher
 from mlperf_submit.config import Mode
-from mlperf_submit.engines import engine_kind
 from mlperf_submit.engines.stand_in import PACED_VARIABLE
 from mlperf_submit.errors import Error, RunFailed
 from mlperf_submit.progress import Progress
 from mlperf_submit.runs import PROBE
 from mlperf_submit.store.records import Trial
 from mlperf_submit.store.runs import Store
-from mlperf_submit.tuning.settings import Settings, with_settings
+from mlperf_submit.tuning.settings import Settings, in_group, with_settings
 
 _FEWEST_QUERIES = 64
 _CAUSE = re.compile(r"^ *\| (.*(?:Error: |error: |out of memory).*)$", re.MULTILINE)
@@ -59,13 +58,14 @@ class Bench:
     def _measure(self, settings: Settings) -> tuple[float, str]:
         if self.campaign.system.mode is Mode.SIMULATION:
             settings = {**settings, f"env.{PACED_VARIABLE}": "1"}
-        system, run = with_settings(self.campaign.system, self.run.at(None), settings)
+        run = with_settings(self.run.at(None), settings)
+        setup = self.campaign.setup_of(run)
+        env = {**setup.system.engine.env, **in_group(settings, "env")}
         # Settings that break the engine once are of no use for a submission.
-        system = replace(system, engine=replace(system.engine, retries=0))
-        kind, devices = engine_kind(system), self.campaign.devices
-        engine = kind.find(system, devices, self.progress)
-        engine = engine or kind.set_up(system, devices, self.progress)
-        campaign = replace(self.campaign, system=system).with_engine(engine)
+        system = replace(setup.system, engine=replace(setup.system.engine, env=env, retries=0))
+        engine = setup.kind.find(system, setup.devices, self.progress)
+        engine = engine or setup.kind.set_up(system, setup.devices, self.progress)
+        campaign = self.campaign.with_setup(replace(setup, system=system).with_engine(engine))
         with Servers() as servers:
             plan = Plan(campaign, self.store.snapshot())
             runner = Runner(plan, self.store, servers, self.progress, self.prompts)

@@ -53,7 +53,7 @@ def edited(document: Document, run: PlannedRun, settings: Settings) -> str:
         own: {key: value for key, value in settings.items() if key == "target_qps"},
         (*own, "vllm"): in_group(settings, "vllm"),
         (*own, "harness"): in_group(settings, "harness"),
-        ("engine", "env"): in_group(settings, "env"),
+        (*own, "engine", "env"): in_group(settings, "env"),
     }.items():
         for key, value in values.items():
             mapping = _own_mapping(root, keys, document.text)

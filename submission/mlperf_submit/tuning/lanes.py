@@ -6,20 +6,20 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
-from mlperf_submit.campaign.resolve import Campaign
+from mlperf_submit.campaign.setups import Setup
 from mlperf_submit.config import Mode, System
 from mlperf_submit.errors import BadInput
 from mlperf_submit.probe.devices import Choice, choose_gpus, take_inventory
 from mlperf_submit.progress import Progress, Step
 
 
-def share_out(campaign: Campaign, gpus: Sequence[int]) -> list[Campaign]:
-    """The system, once on each set of like GPUs. Without `gpus`, on all that it may use."""
-    system, hardware = campaign.system, campaign.hardware
+def share_out(setup: Setup, gpus: Sequence[int]) -> list[Setup]:
+    """The set-up, once on each set of like GPUs. Without `gpus`, on all that it may use."""
+    system, hardware = setup.system, setup.hardware
     if not hardware or not (own := hardware.choice).gpus:
         if gpus and system.mode is not Mode.SIMULATION:
             raise BadInput("This system's engine uses no GPU of this machine.", "Remove --gpus.")
-        return [campaign]
+        return [setup]
     size = len(own.gpus)
     pool = _named(system, gpus, size) if gpus else _all_allowed(system, own)
     if len(pool.gpus) > size:  # a list of NUMA nodes is for the system file's own GPUs
@@ -28,7 +28,7 @@ def share_out(campaign: Campaign, gpus: Sequence[int]) -> list[Campaign]:
         replace(pool, gpus=pool.gpus[at : at + size]) for at in range(0, len(pool.gpus), size)
     )
     return [
-        replace(campaign, system=system, hardware=replace(hardware, choice=choice))
+        replace(setup, system=system, hardware=replace(hardware, choice=choice))
         for choice in choices
     ]
 

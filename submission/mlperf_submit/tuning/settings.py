@@ -1,4 +1,4 @@
-"""The settings that a study varies, and the system that a choice of them gives.
+"""The settings that a study varies, and the run that a choice of them gives.
 
 A setting goes by its place in the system file: vllm.max-num-seqs, env.NAME or harness.workers.
 """
@@ -8,10 +8,9 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from mlperf_check.rounds.types import as_logged
-from mlperf_submit.campaign.resolve import Campaign
 from mlperf_submit.campaign.runs import PlannedRun
+from mlperf_submit.campaign.setups import Setup
 from mlperf_submit.config import Mode, Space, System
-from mlperf_submit.engines import engine_kind
 
 Settings = Mapping[str, Any]
 
@@ -38,14 +37,14 @@ _ONLY_IN = {
 }
 
 
-def space_of(campaign: Campaign, run: PlannedRun) -> Space:
+def space_of(setup: Setup, run: PlannedRun) -> Space:
     """The default one changes no precision, so the accuracy should hold."""
     scenario = as_logged(run.scenario.name)
     given = run.scenario.space
     if space := {name: given[name] for name in given if _ONLY_IN.get(name, scenario) == scenario}:
         return space
-    system = campaign.system
-    has_gpus = campaign.devices.vendor or engine_kind(system).serves_elsewhere
+    system = setup.system
+    has_gpus = setup.devices.vendor or setup.kind.serves_elsewhere
     usual = _ON_GPUS if has_gpus or system.mode is Mode.SIMULATION else _ON_THE_CPU
     usual = {**usual, **_BY_SCENARIO.get(scenario, {})}
     own = own_settings(system, run, usual)
@@ -58,7 +57,8 @@ def space_of(campaign: Campaign, run: PlannedRun) -> Space:
 def own_settings(system: System, run: PlannedRun, space: Space) -> dict[str, Any]:
     """None for one that the system file does not set."""
     scenario = run.scenario
-    groups = {"vllm": scenario.vllm, "env": system.engine.env, "harness": asdict(scenario.harness)}
+    env = system.engine_of(scenario).env
+    groups = {"vllm": scenario.vllm, "env": env, "harness": asdict(scenario.harness)}
     places = {name: name.split(".", 1) for name in space}
     return {name: groups[group].get(key) for name, (group, key) in places.items()}
 
@@ -71,18 +71,11 @@ def in_group(settings: Settings, group: str) -> dict[str, Any]:
     return {name.removeprefix(prefix): settings[name] for name in own}
 
 
-def with_settings(system: System, run: PlannedRun, settings: Settings) -> tuple[System, PlannedRun]:
-    """Variables are the engine's, so they hold for every scenario."""
+def with_settings(run: PlannedRun, settings: Settings) -> PlannedRun:
+    """The run with these flags and harness settings. The variables are its engine's."""
     scenario = replace(
         run.scenario,
         vllm={**run.scenario.vllm, **in_group(settings, "vllm")},
         harness=replace(run.scenario.harness, **in_group(settings, "harness")),
     )
-    scenarios = (scenario if s.name == scenario.name else s for s in run.benchmark.scenarios)
-    benchmark = replace(run.benchmark, scenarios=tuple(scenarios))
-    changed = replace(
-        system,
-        engine=replace(system.engine, env={**system.engine.env, **in_group(settings, "env")}),
-        benchmarks=tuple(benchmark if b.name == benchmark.name else b for b in system.benchmarks),
-    )
-    return changed, PlannedRun(benchmark, scenario, run.kind)
+    return replace(run, scenario=scenario)

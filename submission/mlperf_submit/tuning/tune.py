@@ -44,19 +44,21 @@ class Options:
 
 
 def tune(system: System, workdir: Path, options: Options, progress: Progress) -> StudyResult:
+    system = system.setup(_chosen(system, options).scenario.setup)
     _require_tunable(system, options)
     with open_campaign(system, workdir, progress, this_machine=True) as executor:
         store, run = executor.runner.store, _chosen(executor.plan.campaign.system, options)
-        space = space_of(executor.plan.campaign, run)
+        setup = executor.plan.campaign.setup_of(run)
+        space = space_of(setup, run)
         tuned = flag_check.Tuned(run.benchmark.name, run.scenario.name, space)
-        flags = flag_check.check(system, executor.plan.campaign.engine, progress, tuned)
+        flags = flag_check.check(system, setup.engine, progress, tuned)
         flag_check.warn(flags, progress).require_none()
         problems = checks.for_running(executor.plan, [run], store, progress).errors
         refuse_any("inputs", (*system.broken_rules, *problems))  # the paperwork can wait
-        lanes = share_out(executor.plan.campaign, options.gpus)
-        executor.start([])
+        lanes = share_out(setup, options.gpus)
+        setup = executor.install(setup)
         campaign = executor.plan.campaign
-        flag_check.check(system, campaign.engine, progress, tuned).require_none()  # now installed
+        flag_check.check(system, setup.engine, progress, tuned).require_none()  # now installed
         executor.get_weights([run])
         key = campaign.key(run.at(None))
         assert key
@@ -73,7 +75,13 @@ def tune(system: System, workdir: Path, options: Options, progress: Progress) ->
             progress.note(f"Study {name}, with {len(lanes)} trial(s) at a time")
             tuner, stop = _Tuner(executor, run, study), threading.Event()
             benches = [
-                Bench(lane, run, store.for_a_tuning_lane(n), options.seconds, LaneProgress(stop))
+                Bench(
+                    campaign.with_setup(lane),
+                    run,
+                    store.for_a_tuning_lane(n),
+                    options.seconds,
+                    LaneProgress(stop),
+                )
                 for n, lane in enumerate(lanes, start=1)
             ]
             tuner.run_trials(benches, options.trials, stop)
@@ -92,7 +100,6 @@ def _study_name(run: PlannedRun, key: Key, terms: dict[str, str], existing: list
 
 
 def _require_tunable(system: System, options: Options) -> None:
-    _chosen(system, options)
     if not system.engine.starts_servers and system.mode is not Mode.SIMULATION:
         raise system.document.error(
             ("engine", "kind"),
@@ -177,18 +184,22 @@ class _Tuner:
     def _change(self, own: StudyTrial, winner: StudyTrial, apply: bool) -> Change:
         before, run = self.executor.plan, self.run
         settings = {k: value for k, value in winner.settings.items() if value != own.settings[k]}
-        system, _ = with_settings(before.campaign.system, run, settings)
-        text = change.edited(system.document, run, settings | self._rate_to_find())
-        after = replace(before.campaign, system=system)
+        document = before.campaign.system.document
+        text = change.edited(document, run, settings | self._rate_to_find())
+        changed = with_settings(run, settings)
         affected = [
             old
-            for old, new in zip(runs_of(before.campaign.system), runs_of(system), strict=True)
-            if in_group(settings, "env") or before.campaign.key(old) != after.key(new)
+            for old in runs_of(before.campaign.system)
+            if old.place[:2] == run.place[:2]
+            and (
+                in_group(settings, "env")
+                or before.campaign.key(old) != before.campaign.key(changed.sibling(old.kind))
+            )
         ]
         stale = [s.name for s in affected if (a := before.finished(s)) and not a.is_imported]
         if apply:
-            change.apply(system.document, text)
-        diff = change.diff(system.document, text)
+            change.apply(document, text)
+        diff = change.diff(document, text)
         return Change(settings, diff, stale, [s.name for s in affected], apply)
 
     def _rate_to_find(self) -> dict[str, str]:
