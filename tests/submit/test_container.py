@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from mlperf_submit.config import EngineConfig
-from mlperf_submit.config.lock import read_lock
+from mlperf_submit.config.lock import read_lock, read_lock_file
 from mlperf_submit.engines import software
 from mlperf_submit.engines.container.launcher import ContainerLauncher
 from mlperf_submit.processes import spawn
@@ -20,6 +20,7 @@ from mlperf_submit.resources import REQUIREMENTS, bundled, copy_source
 from mlperf_submit.runs import Image
 from tests.support import podman as support
 from tests.support.podman import BASE
+from tests.support.project import write
 from tests.support.servers import wait_for
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("podman"), pytest.mark.timeout(900)]
@@ -223,12 +224,43 @@ OWN_VLLM = (
     " && cd lib/*/site-packages && mkdir vllm-1.dist-info"
     " && printf 'Name: vllm\\nVersion: 1' > vllm-1.dist-info/METADATA"
 )
+# Build steps make that an editable installation, whose command says what its package holds.
+EDITABLE_VLLM = {
+    "src/vllm/__init__.py": 'import os\nKERNEL = "stock"\nSTEP = os.environ["STEP"]',
+    "vllm": "#!/opt/vllm/bin/python\nimport os, sys, vllm\n"
+    'print(f"Kernel {vllm.KERNEL}, {vllm.STEP}, user {os.getuid()}", file=sys.stderr, flush=True)\n'
+    'os.execv("/usr/local/bin/vllm", sys.argv)',
+    "install.sh": "#!/bin/sh -e\ncd /opt/vllm\n"
+    "cp /team/vllm bin && echo /team/src > $(echo lib/*/site-packages)/editable.pth",
+}
+STEPS = "COPY . /team\nRUN /team/install.sh\nENV STEP=built\nUSER 2000"
+PATCH = """\
+--- a/vllm/__init__.py
++++ b/vllm/__init__.py
+@@ -1,3 +1,3 @@
+ import os
+-KERNEL = "stock"
++KERNEL = "tuned"
+ STEP = os.environ["STEP"]
+--- /dev/null
++++ b/tests/test_kernel.py
+@@ -0,0 +1 @@
++pass"""
 
 
-def test_a_base_gets_an_audio_library_and_its_python_runs_our_scripts(boxed, podman):
+@pytest.fixture
+def own_engine(boxed, podman):
+    """The keys for that vLLM, patched. Its tests share one image, which is slow to build."""
     steps = (f"FROM {BASE}", OWN_VLLM, "ENV PATH=/opt/vllm/bin:$PATH PYTHONPATH=/theirs")
     podman.derive(base := "localhost/test-base:own", *steps)
-    boxed.engine["base_image"] = base
+    write(boxed.root / "files", EDITABLE_VLLM)
+    write(boxed.root, {"steps": STEPS, "kernel.patch": PATCH})
+    changes = {"patches": ["kernel.patch"], "build_steps": "steps", "build_context": "files"}
+    return {"base_image": base, **changes}
+
+
+def test_a_base_gets_an_audio_library_and_its_python_runs_our_scripts(boxed, podman, own_engine):
+    boxed.engine.update(own_engine)
     built = build(boxed)
     image = Image(built["image"], built["id"], None, True, read_lock(boxed.root / "system.lock"))
     launcher = ContainerLauncher(EngineConfig(kind="container", runtime="podman"), image, "podman")
@@ -240,3 +272,38 @@ def test_a_base_gets_an_audio_library_and_its_python_runs_our_scripts(boxed, pod
     printed = podman("run", "--rm", "--network=none", "--entrypoint=python", image.tag, "-c", code)
     assert printed.startswith("/opt/mlperf-submit/repairs/") and "'/theirs'" in printed
     assert podman.containers() == []
+
+
+def test_two_benchmarks_on_two_bases_and_a_patch_that_is_seen_to_run(boxed, own_engine):
+    write(boxed.root, {"kernel.patch": PATCH.replace('"stock"', '"older"')})
+    boxed.only("Offline")
+    tuned = {"benchmark": "llama3.1-8b", "engine": own_engine}
+    boxed.file["benchmarks"]["tuned"] = boxed.benchmark | tuned
+    done = boxed.run("build", boxed.save(), "--benchmark=tuned")
+    assert done.returncode == 2, done.stderr
+    assert re.search(r"kernel.patch:3: .*Hunk 1 of vllm/__init__.py", done.stderr)
+    assert "no part of an installed vLLM: tests/test_kernel.py" in done.stderr
+
+    write(boxed.root, {"kernel.patch": PATCH.replace("\n", "\r\n")})
+    done = boxed.submit()
+    assert done.returncode == 0, done.stderr
+    assert "Running steps" not in done.stderr
+    logs = [log.read_text() for log in sorted(boxed.store.glob("servers/*.log"))]
+    assert ["Kernel tuned, built, user 2000" in log for log in logs] == [False, True]
+    assert "with 1 patch" in boxed.report("describe")["framework"]
+    built = build(boxed)["images"]
+    assert [(image["for"][0]["benchmark"], image["reproducible"]) for image in built] == [
+        *(("llama3.1-8b", True), ("tuned", False))
+    ]
+    locks = read_lock_file(boxed.root / "system.lock").locks
+    assert [lock.base_image.name for lock in locks] == [BASE, own_engine["base_image"]]
+
+    def stale(env=None):
+        runs = json.loads(boxed.run("plan", boxed.save(), "--format=json", env=env).stdout)["runs"]
+        return {run["benchmark"] for run in runs if run["state"] != "done"}
+
+    (boxed.root / "kernel.patch").rename(boxed.root / "renamed.patch")
+    own_engine["patches"] = ["renamed.patch"]
+    assert stale() == set()
+    write(boxed.root, {"renamed.patch": PATCH.replace("tuned", "other")})
+    assert stale({"PATH": str(boxed.root)}) == {"tuned"}  # as on a laptop with no runtime

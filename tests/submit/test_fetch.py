@@ -417,6 +417,39 @@ def test_the_engine_is_among_the_sizes(world, project, monkeypatch):
     assert engine.name.endswith(" engine") and engine.size == 7 * 10**9
 
 
+def test_each_engine_is_set_up_and_one_failure_stops_no_other(
+    world, project, articles, monkeypatch
+):
+    project.benchmark["scenarios"] |= {
+        "Server": {"engine": {"executable": "/opt/other/vllm"}},
+        "Interactive": {"engine": {"executable": "/opt/other/vllm", "env": {"A": "1"}}},
+    }
+    made = []
+
+    def set_up(kind, setup, devices, progress):
+        if not setup.engine.executable:
+            raise NotReady("It cannot be installed.", "")
+        made.append(setup.engine.env)
+
+    monkeypatch.setattr(memory.Kind, "has_a_lock", True)
+    monkeypatch.setattr(memory.Kind, "find", lambda *arguments: None)
+    monkeypatch.setattr(memory.Kind, "set_up", set_up)
+    assert list(fetch(project).states.items())[-2:] == [
+        ("the local engine of llama3.1-8b Offline", "failed"),
+        ("the local engine of llama3.1-8b Server, llama3.1-8b Interactive", "fetched"),
+    ]
+    assert made == [{}, {"A": "1"}]
+
+
+def test_weights_come_if_any_scenario_is_served_here(world, project, articles):
+    elsewhere = {"kind": "endpoint", "urls": ["http://127.0.0.1:1"], "started_with": "vllm serve"}
+    project.benchmark["scenarios"]["Offline"]["engine"] = elsewhere
+    assert "acme/model" not in fetch(project, "--dry-run").states
+    project.benchmark["scenarios"]["Server"] = {}
+    assert fetch(project).ready
+    assert (snapshot("acme/model") / "model.safetensors").read_bytes() == WEIGHTS
+
+
 def test_a_machine_without_the_gpus_is_told_how_to_fetch_for_another(project, install_gpus):
     install_gpus()
     project.engine["gpus"] = [0]

@@ -4,7 +4,7 @@ from mlperf_submit.campaign import machines, paperwork, rehearsal
 from mlperf_submit.campaign.execute import Executor
 from mlperf_submit.campaign.inputs import request_of
 from mlperf_submit.campaign.plan import Plan
-from mlperf_submit.config import BenchmarkConfig
+from mlperf_submit.config import BenchmarkConfig, changes
 from mlperf_submit.errors import RunFailed
 from mlperf_submit.packaging.tree import BenchmarkContents, Contents, ResultContents
 from mlperf_submit.runs import PERFORMANCE
@@ -19,6 +19,8 @@ def contents_of(executor: Executor) -> Contents:
     for run in executor.plan.runs:
         executor.judgement(run)
     plan, system = executor.plan, executor.plan.campaign.system
+    for engine in plan.campaign.written.engines:
+        changes.require_unchanged(engine)
     attempts = machines.counted(plan)
     models = {a.place[:2]: a.record.model for a in reversed(attempts) if not a.is_imported}
     return Contents(

@@ -13,7 +13,7 @@ from mlperf_check.document import Document, Keys
 from mlperf_check.files import read_text
 from mlperf_check.manifest import fingerprint
 from mlperf_submit.config import EngineConfig, patch
-from mlperf_submit.config.secrets import find_shapes
+from mlperf_submit.config.secrets import find_in_prose, find_shapes
 from mlperf_submit.config.values import locate
 from mlperf_submit.digests import checksum
 from mlperf_submit.errors import BadInput
@@ -122,7 +122,7 @@ def _check_steps(steps: Path) -> None:
         message = "Build steps run on the locked base image, so they have no FROM line."
         fix = "Remove it, and name that image as engine.base_image."
         raise BadInput(message, fix, steps, text.count("\n", 0, found.start()) + 1)
-    for secret in find_shapes(text):
+    for secret in (*find_shapes(text), *find_in_prose(text)):
         message = "This line holds what looks like a secret, and this file is published."
         fix = "Download what needs a login into engine.build_context, and copy it from there."
         raise BadInput(message, fix, steps, text.count("\n", 0, secret.start) + 1)

@@ -25,7 +25,7 @@ _ACCESS = {
     "starts_servers",
     "warm_up_seconds",  # a warm-up is no part of a run
     "device_files",
-    *("patches", "build_steps", "build_context"),  # `changes` has their content
+    *("patches", "build_steps", "build_context", "changes"),  # which count by their content
 }
 
 
@@ -36,6 +36,7 @@ def of_engine(system: System) -> dict[str, str]:
     settings |= {"engine.urls": len(engine.urls), "engine.gpus": engine.gpus and len(engine.gpus)}
     settings["engine.accelerator"] = engine.accelerator and "other"
     settings["engine.started_with"] = " ".join((engine.started_with or "").split())
+    settings |= {f"engine.{name.replace(' ', '_')}": one for name, one in engine.changes.items()}
     return _as_text(settings)
 
 

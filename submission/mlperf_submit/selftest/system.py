@@ -10,8 +10,9 @@ import yaml
 
 from mlperf_submit.config import System
 from mlperf_submit.config.load import load_system
-from mlperf_submit.config.lock import lock_path, read_lock, write_lock
+from mlperf_submit.config.lock import lock_path, write_lock
 from mlperf_submit.engines import engine_kind
+from mlperf_submit.engines.container.locking import lock_of
 from mlperf_submit.engines.server import OnThisMachine
 from mlperf_submit.runs import Devices
 from mlperf_submit.selftest.recorder import gpu_memory
@@ -96,7 +97,7 @@ def write_system(folder: Path, choice: EngineChoice, shape: Shape, flags: dict[s
     if theirs := choice.system:
         system = replace(system, engine=theirs.engine)
         # With a copy of its lock, the image that was built for it is found.
-        if (lock := read_lock(lock_path(theirs.document.path))).base_image:
+        if (lock := lock_of(theirs)).base_image:
             write_lock(lock_path(path), msgspec.structs.replace(lock, benchmarks={}))
     return replace(system, engine=replace(system.engine, retries=0))  # a fault is to show
 

@@ -117,9 +117,10 @@ def _named(locks: Sequence[Lock]) -> str:
 
 def _changed_base(setup: System, locks: Sequence[Lock], benchmark: str) -> BadInput:
     wanted = setup.engine.base_image
-    whose = f" of {benchmark}" if setup.other_bases else ""
+    is_alone = len(setup.benchmarks) == 1 and not setup.other_bases
+    whose = "" if is_alone else f" of {benchmark}"
     message = f"The base image{whose} is locked as {_named(locks)}, and {wanted} is asked for."
-    return _refusal(setup, message, benchmark if setup.other_bases else None)
+    return _refusal(setup, message, None if is_alone else benchmark)
 
 
 def _refusal(setup: System, message: str, benchmark: str | None) -> BadInput:

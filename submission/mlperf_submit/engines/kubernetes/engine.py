@@ -178,9 +178,10 @@ class KubernetesEngine:
         return ownership.remove(self.cluster, found, every_pod_of(owner))
 
     def census(self) -> tuple[ServingPod, ...]:
-        """Of the pods that serve now, if any do."""
-        stack = first_stack(self.system)
-        return self._census(list(filter(is_ready, rollout.live_pods(self.cluster, stack)[0])))
+        """Of the pods that serve now, if any do. Those of another set-up's image are left out."""
+        pods = filter(is_ready, rollout.live_pods(self.cluster, first_stack(self.system))[0])
+        digest = cluster_of(self.system).image.rpartition("@")[2]  # empty for attached pods
+        return self._census([p for p in pods if census.server_of(p)["image"].endswith(digest)])
 
     def _census(self, pods: list[Manifest]) -> tuple[ServingPod, ...]:
         def version(pod: Manifest) -> str:
