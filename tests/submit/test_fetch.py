@@ -125,7 +125,7 @@ def test_afterwards_nothing_asks_the_network_even_on_a_copy(
     assert set(fetch(project).states.values()) == {"here"}
     world.complete()
     assert world.to_make() == {} and site.requests == []
-    assert world.plan().campaign.system.engine.env == {"HF_HUB_OFFLINE": "1"}
+    assert world.plan().campaign.setups[""].system.engine.env == {"HF_HUB_OFFLINE": "1"}
 
 
 def test_fetching_makes_no_run_stale_and_holds_a_branch_until_an_update(world, site, project):
