@@ -131,7 +131,7 @@ def test_afterwards_nothing_asks_the_network_even_on_a_copy(
 def test_fetching_makes_no_run_stale_and_holds_a_branch_until_an_update(world, site, project):
     project.benchmark["data"] = str(project.data)
     world.complete()
-    assert world.plan().campaign.system.engine.env == {}
+    assert world.plan().campaign.setups[""].system.engine.env == {}
     fetch(project)
     site.push("acme/model", files_in(project.model) | {"model.safetensors": b"newer"})
     assert fetch(project).ready and world.to_make() == {}
@@ -166,7 +166,10 @@ def test_weights_that_vllm_would_not_load_from_the_cache_are_left(world, site, p
     project.benchmark |= {"data": str(project.data), "vllm": flags}
     assert fetch(project).states["acme/model (no weights)"] == "here"
     world.complete()
-    assert not site.ranges("model.safetensors") and world.plan().campaign.system.engine.env == {}
+    assert (
+        not site.ranges("model.safetensors")
+        and world.plan().campaign.setups[""].system.engine.env == {}
+    )
 
 
 @pytest.mark.filterwarnings("ignore:Not enough free disk space")

@@ -110,6 +110,12 @@ def test_only_the_imported_scenario_waits_for_an_import(in_memory, project):
         in_memory.complete()
 
 
+def test_servers_that_cannot_be_probed_are_not_described_in_silence(in_memory, project):
+    lay_over(project, "Server", kind="imported", started_with="./theirs")
+    (warning,) = machines.check_description(in_memory.plan()).items["system description"].warnings
+    assert "The hardware of llama3.1-8b Server cannot be seen" in warning.message
+
+
 def as_vllm(project, name):
     """The stand-in as a local installation, which notes its name, its GPUs and a variable."""
     start = shlex.join([sys.executable, "-m", "mlperf_submit.engines.stand_in"])

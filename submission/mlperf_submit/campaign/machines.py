@@ -149,6 +149,8 @@ def check_description(plan: Plan) -> Checklist:
     for told in _smaller_setups(system, machines):
         fix = "hw_notes says so. To publish it as a smaller system, give it a file and an id."
         found.add(_CHECK, [NotReady(told, fix)], as_warnings=True)
+    if doubts := list(_unprobed(plan, machines)):
+        found.add(_CHECK, doubts, as_warnings=True)
     for setup in plan.campaign.setups.values():
         found += _check_one_setup(plan, setup)
     return found
@@ -164,6 +166,21 @@ def _other_models(system: System, machines: Mapping[str, Machine]) -> Iterator[E
                 f"{_results(system, name)} has other hardware than "
                 f"{_results(system, known[0])}: {told}.",
                 "One system has one kind of hardware. Give these runs their own file and id.",
+            )
+
+
+def _unprobed(plan: Plan, machines: Mapping[str, Machine]) -> Iterator[Error]:
+    """Name the set-ups that take their description from another, since theirs cannot be seen."""
+    probed = [name for name, one in machines.items() if "host_processor_model_name" in one.facts]
+    for setup in plan.campaign.setups.values():
+        if probed and setup.name not in probed and "same_host" in setup.kind.keys:
+            system = plan.campaign.system
+            yield setup.system.document.error(
+                ("engine",),
+                f"The hardware of {_results(system, setup.name)} cannot be seen, so it is "
+                f"described as that of {_results(system, probed[0])}.",
+                "If those servers run on this machine, add same_host: true. If they run on other "
+                "hardware, give their runs their own file and id.",
             )
 
 
