@@ -68,7 +68,7 @@ def repository(tmp_path_factory):
     write(top, {"tests/test_core.py": "assert 1", "docs/new.md": "-- \n--- a\n+++ b"})
     (top / "docs/plot.png").write_bytes(bytes(range(9)))
     (top / "vllm/gone.py").unlink()
-    commit(top, "Tune the core\n\n- one thing\n+ another\n")
+    commit(top, "Tune the core\n\n- one thing\n+ another\nOnly in decode.\n")
     (top / "vllm/old.py").rename(top / "vllm/new.py")
     write(top, {"vllm/configs/E=8,device_name=AMD Instinct,shape=[1,2].json": "{}"})
     (top / "vllm/configs/__init__.py").touch()

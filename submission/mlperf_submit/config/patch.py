@@ -16,6 +16,7 @@ from pathlib import Path
 REFUSAL = "A patch is refused: "  # begins the line of JSON that the script prints then
 
 _HUNK = re.compile(r"@@ -(\d{1,9})(?:,(\d{1,9}))? \+\d+(?:,(\d{1,9}))? @@")
+_STRAY = re.compile(r"@@+ -\d|Only in \S+: \S+$|Binary files .* differ$")
 _MOVE = re.compile(r"(rename|copy) (from|to) (.+)")
 _NOT_TEXT = re.compile(r"GIT binary patch|Binary files .* differ|(new file mode|index \S+) 120000")
 _COMPILED = re.compile(r"(csrc|cmake|rust)/.*(?<!\.md)|CMakeLists\.txt|.*\.so")
@@ -97,7 +98,7 @@ def _changes(lines: list[str]) -> Iterator[Change]:
                 hunk, at = _hunk(lines, at)
                 change.hunks.append(hunk)
             yield change
-        elif lines[at].startswith(("@@ -", "@@@ -", "Only in ", "Binary files ")):
+        elif _STRAY.match(lines[at]):
             raise Refused("This line belongs to no file's change.", _AGAIN, at + 1)
         else:
             at += 1
