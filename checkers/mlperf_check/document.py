@@ -4,21 +4,21 @@
 Here a value is text unless the schema asks for something else.
 """
 
-import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import yaml
-from jsonschema import Draft202012Validator, ValidationError, validators
 
 from mlperf_check.errors import BadInput
 from mlperf_check.files import read_text
-
-Keys = tuple[str | int, ...]
-Schema = dict[str, Any]
+from mlperf_check.violations import Keys as Keys
+from mlperf_check.violations import Schema as Schema
+from mlperf_check.violations import not_one_of, violations
+from mlperf_check.violations import typo_in_key as typo_in_key
 
 MAX_MIB = 1
 MAX_VALUES = 10_000  # counted with aliases expanded
@@ -29,19 +29,6 @@ _KEY_COST = 16  # in characters, on top of its own, since short keys take time t
 BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _INTEGER = re.compile(r"[-+]?\d{1,20}")
 _NUMBER = re.compile(r"[-+]?(\d{1,18}\.?\d*|\.\d+)([eE][-+]?\d{1,2})?")
-_KINDS = {
-    "array": "a list",
-    "boolean": "true or false",
-    "integer": "a whole number",
-    "number": "a number, such as 9.3",
-    "object": "a mapping of keys to values",
-    "string": "text",
-}
-# To JSON Schema, 2.0e18 is an integer. Here it is a number that may have been rounded.
-_Validator = validators.extend(  # type: ignore[no-untyped-call]
-    Draft202012Validator,
-    type_checker=Draft202012Validator.TYPE_CHECKER.redefine("integer", lambda _, v: type(v) is int),
-)
 
 
 class Scalar(NamedTuple):
@@ -51,43 +38,111 @@ class Scalar(NamedTuple):
     is_quoted: bool
 
 
+class BadValue(BadInput):
+    """An error that knows which of a document's values it is about."""
+
+    keys: Keys = ()
+
+
 @dataclass(frozen=True)
 class Document:
+    """With a list for `errors`, its readers note an error and go on. Otherwise they raise it."""
+
     path: Path | str
     text: str
     lines: dict[Keys, int] = field(default_factory=dict)
     scalars: dict[Keys, Scalar] = field(default_factory=dict)
+    errors: list[BadInput] | None = None
+    refused: set[Keys] = field(default_factory=set)  # values that cannot be used
 
-    def error(self, keys: Keys, message: str, fix: str) -> BadInput:
+    def error(self, keys: Keys, message: str, fix: str) -> BadValue:
         """An error at the line of `keys`, or of the nearest key above that the file has."""
-        while keys and keys not in self.lines:
-            keys = keys[:-1]
-        return BadInput(message, fix, self.path, self.lines.get(keys))
+        line = next((self.lines[at] for at in _upwards(keys) if at in self.lines), None)
+        error = BadValue(message, fix, self.path, line)
+        error.keys = keys
+        return error
 
-    def unknown(self, keys: Keys, found: str, valid: Iterable[str], what: str) -> BadInput:
-        names = {name.lower(): name for name in valid}
-        near = difflib.get_close_matches(found.lower(), names, n=1)
-        fix = f"Did you mean {names[near[0]]}?" if near else f"Use: {', '.join(names.values())}."
-        return self.error(keys, f"{found!r} is not {what}.", fix)
+    def unknown(self, keys: Keys, found: str, valid: Iterable[str], what: str) -> BadValue:
+        return self.error(keys, *not_one_of(found, valid, what))
+
+    def note(self, error: BadInput) -> None:
+        """Keep an error, unless it is about a value that was refused already."""
+        if self.errors is None:
+            raise error
+        if not (isinstance(error, BadValue) and self.is_refused(error.keys)):
+            self.errors.append(error)
+
+    @contextmanager
+    def noting(self) -> Iterator[None]:
+        """Note the error that ends the block."""
+        try:
+            yield
+        except BadInput as error:
+            self.note(error)
+
+    def refuse(self, error: BadValue) -> None:
+        """Note an error that leaves nothing more to say of its value."""
+        self.note(error)
+        self.refused.add(error.keys)
+
+    def is_refused(self, keys: Keys) -> bool:
+        return any(at in self.refused for at in _upwards(keys))
+
+    def is_whole(self, keys: Keys) -> bool:
+        """Whether neither this value nor any part of it was refused."""
+        return not self.is_refused(keys) and all(at[: len(keys)] != keys for at in self.refused)
+
+    def usable(self, data: dict[str, Any], keys: Keys = ()) -> dict[str, Any]:
+        """The data without what was refused. A list goes if any of its items does."""
+        kept = {}
+        for key, value in data.items():
+            at = (*keys, key)
+            if isinstance(value, list) and not self.is_whole(at):
+                self.refused.add(at)
+            if at not in self.refused:
+                kept[key] = self.usable(value, at) if isinstance(value, dict) else value
+        return kept
+
+
+def _upwards(keys: Keys) -> Iterator[Keys]:
+    return (keys[:depth] for depth in range(len(keys), -1, -1))
 
 
 def read_document(path: Path, schema: Schema) -> tuple[Document, dict[str, Any]]:
     return parse_document(read_text(path, MAX_MIB), path, schema)
 
 
-def parse_document(text: str, path: Path | str, schema: Schema) -> tuple[Document, dict[str, Any]]:
-    document = Document(path, text)
-    data = _Reader(document, schema).value(_compose(document), schema, ())
-    validate(document, data, schema)
+def parse_document(
+    text: str, path: Path | str, schema: Schema, errors: list[BadInput] | None = None
+) -> tuple[Document, dict[str, Any]]:
+    """Given a list for `errors`, it raises only if the text cannot be read as YAML at all."""
+    document = Document(path, text, errors=errors)
+    reader = _Reader(document, schema)
+    data = reader.value(_compose(document), schema, ())
+    validate(document, data, schema, reader.offsets)
     return document, data
 
 
-def validate(document: Document, data: dict[str, Any], schema: Schema) -> None:
-    """Raise what the schema has against a document's data."""
-    errors = _Validator(schema).iter_errors(data)
-    # A misspelt key also makes the right one missing. The misspelling is the cause.
-    if error := min(errors, key=lambda e: e.validator != "additionalProperties", default=None):
-        raise _explain(document, error)
+def validate(
+    document: Document, data: Any, schema: Schema, offsets: dict[Keys, int] | None = None
+) -> bool:
+    """Refuse what the schema has against a document's data, and tell whether that is nothing.
+
+    `offsets` says where in the text each key is. What aliases repeat is then noted only once.
+    """
+    found = list(violations(data, schema))
+    seen = set()
+    for one in found:
+        error = document.error(one.keys[:-1] if one.is_missing else one.keys, one.message, one.fix)
+        error.keys = one.keys
+        cause = ((offsets or {}).get(one.keys, one.keys), one.fix)
+        if not one.is_echo and cause not in seen:
+            document.note(error)
+        seen.add(cause)
+        document.refused.add(one.keys)
+        if one.meant:
+            document.refused.add(one.meant)
+    return not found
 
 
 def without_idle_tabs(text: str) -> str:
@@ -138,6 +193,7 @@ class _Reader:
     root: Schema
     count: int = 0
     characters: int = 0
+    offsets: dict[Keys, int] = field(default_factory=dict)
 
     def value(self, node: yaml.Node, schema: Schema, keys: Keys) -> Any:
         self._spend(keys, len(keys))
@@ -148,15 +204,17 @@ class _Reader:
         if isinstance(node, yaml.SequenceNode):
             for index, item in enumerate(node.value):
                 self.document.lines[*keys, index] = item.start_mark.line + 1
+                self.offsets[*keys, index] = item.start_mark.index
             items = schema.get("items", {})
             return [self.value(item, items, (*keys, i)) for i, item in enumerate(node.value)]
         assert isinstance(node, yaml.ScalarNode)
         self._spend_text(keys, len(node.value))
         if node.style is None and _has_curly_quotes(node.value):
             fix = 'Use plain quotes (") or none.'
-            raise self.document.error(keys, "This value is in curly quotes.", fix)
+            self.document.refuse(self.document.error(keys, "This value is in curly quotes.", fix))
         if schema.get("type") == "object" and (typo := _syntax_error(node.value, 1)):
-            raise BadInput(*typo[:2], self.document.path, node.start_mark.line + 1)
+            self.document.note(BadInput(*typo[:2], self.document.path, node.start_mark.line + 1))
+            self.document.refused.add(keys)
         self.document.scalars[keys] = _as_typed(node)
         return _scalar(node, schema)
 
@@ -176,6 +234,7 @@ class _Reader:
         result = {}
         for name, (key, value) in self._pairs(node, keys, len(keys)).items():
             self.document.lines[*keys, name] = key.start_mark.line + 1
+            self.offsets[*keys, name] = key.start_mark.index
             inner = schema.get("properties", {}).get(name) or schema.get("additionalProperties")
             if not _is_null(value):
                 result[name] = self.value(value, inner or {}, (*keys, name))
@@ -196,20 +255,26 @@ class _Reader:
         self._spend(keys, depth)
         path = self.document.path
         if not isinstance(node, yaml.MappingNode):
-            raise self.document.error(keys, "Only a mapping can be merged.", "Check the << key.")
+            message = "Only a mapping can be merged."
+            self.document.refuse(self.document.error(keys, message, "Check the << key."))
+            return {}
         merged: dict[str, tuple[yaml.Node, yaml.Node]] = {}
         own: dict[str, tuple[yaml.Node, yaml.Node]] = {}
         for key, value in node.value:
             line = key.start_mark.line + 1
             if not isinstance(key, yaml.ScalarNode):
-                raise BadInput("A key must be plain text.", "Check the brackets.", path, line)
+                message = "A key must be plain text."
+                self.document.note(BadInput(message, "Check the brackets.", path, line))
+                self._spend_text(keys, _KEY_COST)
+                continue
             self._spend_text(keys, len(key.value) + _KEY_COST)
             if key.tag == "tag:yaml.org,2002:merge":
                 for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
                     merged = self._pairs(source, keys, depth + 1) | merged
             elif (name := _visible(key.value)) in own:
                 first = own[name][0].start_mark.line + 1
-                raise BadInput(f"{name} was already set on line {first}.", "Keep one.", path, line)
+                message = f"{name} was already set on line {first}."
+                self.document.note(BadInput(message, "Keep one.", path, line))
             else:
                 own[name] = (key, value)
         return merged | own
@@ -247,41 +312,6 @@ def _loosely(text: str) -> str:
     return text.lower().replace(" ", "")
 
 
-def _explain(document: Document, error: ValidationError) -> BadInput:
-    keys = tuple(error.path)
-    value = error.instance
-    name = ".".join(map(str, keys)) or "The file"
-    schema: Any = error.schema
-    wanted: Any = error.validator_value
-    hint = schema.get("description", "Change it.")
-    match error.validator:
-        case "additionalProperties" if isinstance(value, dict):
-            key = next(key for key in value if key not in schema["properties"])
-            if typo := typo_in_key(key):
-                return document.error((*keys, key), *typo)
-            where = f"a key of {name}" if keys else "a top-level key"
-            return document.unknown((*keys, key), key, schema["properties"], where)
-        case "required" if isinstance(value, dict):
-            key = next(key for key in wanted if key not in value)
-            about = schema["properties"][key].get("description", "")
-            return document.error(keys, f"{name} has no {key}.", f"Add {key}. {about}".strip())
-        case "enum":
-            return document.unknown(keys, str(value), wanted, f"a choice for {name}")
-        case "type":
-            kinds = " or ".join(
-                _KINDS[k] for k in ([wanted] if isinstance(wanted, str) else wanted)
-            )
-            return document.error(keys, f"{name} must be {kinds}.", hint)
-        case "pattern":  # the value is left out: it may be a secret in the wrong place
-            return document.error(keys, f"{name} is not in the right form.", hint)
-        case "uniqueItems":  # and so are these
-            return document.error(keys, f"{name} lists the same value twice.", hint)
-        case "minProperties" | "minItems" | "minLength":
-            return document.error(keys, f"{name} is empty.", hint)
-        case _:
-            return document.error(keys, f"{name}: {error.message}.", hint)
-
-
 # A parser tells only where it gave up. These are looked for after that, since quoted text may
 # hold any of them.
 _SYNTAX_ERRORS = (
@@ -312,15 +342,6 @@ def _syntax_error(text: str, line: int) -> tuple[str, str, int] | None:
         for pattern, message, fix in _SYNTAX_ERRORS:
             if re.match(pattern, entry[:1000]):
                 return message, fix, number
-    return None
-
-
-def typo_in_key(key: str) -> tuple[str, str] | None:
-    """Name a typo that YAML takes, between braces, for a key with no value. Give its fix too."""
-    if key.isdecimal():
-        return "A number here has a comma in it.", "Write such as 9.3 or 131072."
-    if re.match(r"[\w.-]+[:=]\S", key):
-        return f"{key!r} is one word to YAML.", "Write key: value, with a space after the colon."
     return None
 
 

@@ -1,4 +1,5 @@
 import codecs
+import re
 from contextlib import suppress
 from dataclasses import replace
 
@@ -128,7 +129,7 @@ def test_a_mistake_gets_its_line_cause_and_fix(load, old, new, line, words):
 def test_a_secret_in_the_file_is_refused_and_not_repeated(load, monkeypatch, engine):
     monkeypatch.setenv("HF_TOKEN", "s3cret-value")
     with pytest.raises(BadInput) as caught:
-        load(CLEAN.replace("local", engine))
+        load(re.sub(" +vllm: .*\n", "", CLEAN).replace("local", engine))
     assert caught.value.line in (11, 12)
     assert "s3cret" not in f"{caught.value} {caught.value.fix}"
 

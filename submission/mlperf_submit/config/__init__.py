@@ -112,6 +112,7 @@ class EngineConfig:
     gpus: tuple[int, ...] | None = None
     replicas: int = 1
     numa: bool | tuple[int, ...] = False  # True for the nodes of each replica's GPUs
+    cpus: tuple[str, ...] = ()  # each replica's processors, such as 0-5
     accelerator: Accelerator | None = None
     executable: str | None = None
     env: Mapping[str, str] = field(default_factory=dict)

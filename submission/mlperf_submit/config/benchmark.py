@@ -34,54 +34,68 @@ def read_benchmark(
     round_: Round,
     engines: Engines,
     broken: list[BadInput],
-) -> BenchmarkConfig:
-    """Flags that the rules forbid are added to `broken`."""
+) -> BenchmarkConfig | None:
+    """Flags that the rules forbid are added to `broken`. None if the round lacks the benchmark."""
     keys, data = ("benchmarks", name), top["benchmarks"][name]
     official = data.get("benchmark", name)
-    if official not in round_.benchmarks:
-        at = (*keys, "benchmark")
-        raise document.unknown(at, official, round_.benchmarks, f"a benchmark of {round_.name}")
-    if official != name and (top["division"] == "closed" or name in round_.names()):
-        message = "Only the open division runs another model, and under a name of its own."
-        raise document.error((*keys, "benchmark"), message, "Change the division, or the name.")
+    rules = _rules(document, top, name, round_)
+    scenarios = _Scenarios(document, top, name, rules, engines, broken).read()
+    fields, given = schemas.fields("measurements"), data.get("measurements", {})
+    measurements = declared(document, (*keys, "measurements"), given, fields)
+    if not rules:
+        return None
 
     def path(key: str) -> Path | None:
         return locate(document, data[key]) if key in data else None
 
-    decoding = data.get("decoding", {})
-    if decoding and top["division"] == "closed":
-        message = "The closed division's rules fix the decoding."
-        raise document.error((*keys, "decoding"), message, "Remove it, or use the open division.")
-    rules = _decoded_as(round_.benchmarks[official], decoding)
-    if (least := rules.sampling.min_tokens or 0) > (rules.max_new_tokens or 0) and decoding:
-        message = (
-            f"An answer cannot have at least {least} and at most {rules.max_new_tokens} tokens."
-        )
-        raise document.error((*keys, "decoding"), message, "Change min_tokens or max_new_tokens.")
     python = data.get("reference_python")
-    model = data["model"] if isinstance(data["model"], dict) else {"id": data["model"]}
-    fields = schemas.fields("measurements")
+    # Here and below, a required key is missing only if it was refused.
+    model = data["model"] if isinstance(data.get("model"), dict) else {"id": data.get("model", "")}
     return BenchmarkConfig(
         name=name,
         official=official,
         rules=rules,
         model=Model(
-            id=hub_or_folder(document, model["id"]),
+            id=hub_or_folder(document, model.get("id", "")),
             revision=model.get("revision"),
             tokenizer=model.get("tokenizer") and hub_or_folder(document, model["tokenizer"]),
         ),
-        data=_data(document, data["data"]),
+        data=_data(document, data.get("data", "")),
         more_data={role: _data(document, one) for role, one in data.get("more_data", {}).items()},
         code_tests=path("code_tests"),
         reference_python=str(path("reference_python")) if "/" in (python or "") else python,
         calibration=path("calibration"),
         source=path("source"),
-        measurements=declared(
-            document, (*keys, "measurements"), data.get("measurements", {}), fields
-        ),
-        scenarios=_Scenarios(document, top, name, rules, engines, broken).read(),
-        decoding=decoding,
+        measurements=measurements,
+        scenarios=scenarios,
+        decoding=data.get("decoding", {}),
     )
+
+
+def _rules(document: Document, top: dict[str, Any], name: str, round_: Round) -> Benchmark | None:
+    """The round's rules for a benchmark, with the file's changes to its decoding."""
+    keys, data = ("benchmarks", name), top["benchmarks"][name]
+    official, at = data.get("benchmark", name), (*keys, "benchmark")
+    is_closed, knows_the_round = top["division"] == "closed", document.is_whole(("round",))
+    if official not in round_.benchmarks:
+        if knows_the_round:
+            what = f"a benchmark of {round_.name}"
+            document.note(document.unknown(at, official, round_.benchmarks, what))
+        return None
+    if official != name and (is_closed or (knows_the_round and name in round_.names())):
+        message = "Only the open division runs another model, and under a name of its own."
+        document.note(document.error(at, message, "Change the division, or the name."))
+    decoding, at = data.get("decoding", {}), (*keys, "decoding")
+    if decoding and is_closed:
+        message = "The closed division's rules fix the decoding."
+        document.note(document.error(at, message, "Remove it, or use the open division."))
+        decoding = {}
+    rules = _decoded_as(round_.benchmarks[official], decoding)
+    least, most = rules.sampling.min_tokens or 0, rules.max_new_tokens
+    if decoding and least > (most or 0) and document.is_whole(at):
+        message = f"An answer cannot have at least {least} and at most {most} tokens."
+        document.note(document.error(at, message, "Change min_tokens or max_new_tokens."))
+    return rules
 
 
 def _decoded_as(rules: Benchmark, decoding: dict[str, Any]) -> Benchmark:
@@ -103,7 +117,7 @@ def _decoded_as(rules: Benchmark, decoding: dict[str, Any]) -> Benchmark:
 def _data(document: Document, written: str | dict[str, Any]) -> Data:
     given: dict[str, Any] = written if isinstance(written, dict) else {"path": written}
     checksum = given.get("checksum", "").lower() or None
-    path, is_trusted = locate(document, given["path"]), given.get("trust_pickle", False)
+    path, is_trusted = locate(document, given.get("path", "")), given.get("trust_pickle", False)
     return Data(path, checksum, is_trusted, given.get("made_from", ""))
 
 
@@ -112,42 +126,39 @@ class _Scenarios:
     document: Document
     top: dict[str, Any]
     name: str
-    rules: Benchmark
+    rules: Benchmark | None
     engines: Engines
     broken: list[BadInput]
 
     @property
     def _scope(self) -> Scope:
-        return Scope(self.top["division"], [self.rules.workload])
+        return Scope(self.top["division"], [self.rules.workload] if self.rules else [])
 
     def read(self) -> tuple[ScenarioConfig, ...]:
         keys, data = ("benchmarks", self.name), self.top["benchmarks"][self.name]
         offered = self._offered()
-        common = self._flags(keys, data)
+        takes_flags = self._takes_flags(keys, data)
+        common = self._flags(keys, data) if takes_flags else {}
         found: dict[Scenario, ScenarioConfig] = {}
-        for written, own in data["scenarios"].items():
+        for written, own in data.get("scenarios", {}).items():
             at = (*keys, "scenarios", written)
-            if not (name := next((s for s in offered if s.lower() == written.lower()), None)):
-                raise self.document.unknown(at, written, offered, "a scenario that can be run here")
-            if name in found:
-                raise self.document.error(at, f"{name} is set twice.", "Keep one.")
             setup = self.engines[self.name, written]
             engine = setup.config
-            self._require_no_flags(keys, data, engine)
-            self._require_no_flags(at, own, engine)
-            flags = common | self._flags(at, own)
-            least = own.get("min_duration_seconds", 0)
-            harness = HarnessSettings(**data.get("harness", {}) | own.get("harness", {}))
-            rate = self._rate(at, name, own, engine)
-            minutes = own.get("search_minutes")
+            flags = common | self._flags(at, own) if takes_flags else {}
             space = {**self._space(keys, data, engine), **self._space(at, own, engine)}
+            if not (name := next((s for s in offered if s.lower() == written.lower()), None)):
+                what = "a scenario that can be run here"
+                self.document.note(self.document.unknown(at, written, offered, what))
+                continue
+            if name in found:
+                self.document.note(self.document.error(at, f"{name} is set twice.", "Keep one."))
             found[name] = ScenarioConfig(
                 name,
-                rate,
+                self._rate(at, name, own, engine),
                 flags,
-                least,
-                harness,
-                minutes,
+                own.get("min_duration_seconds", 0),
+                HarnessSettings(**data.get("harness", {}) | own.get("harness", {})),
+                own.get("search_minutes"),
                 space,
                 own.get("run_minutes"),
                 setup.name,
@@ -157,21 +168,32 @@ class _Scenarios:
     def _offered(self) -> list[Scenario]:
         """The open division can take any that the benchmark has on some type of system."""
         kind, rules = self.top["system"]["type"], self.rules
-        kinds = [kind] if self.top["division"] == "closed" else rules.scenarios
+        if not rules or not self.document.is_whole(("round",)):
+            return list(SCENARIOS)
+        kinds = [kind] if kind and self.top["division"] == "closed" else rules.scenarios
         if offered := [name for name in SCENARIOS if any(name in rules.offered(k) for k in kinds)]:
             return offered
         message = f"{self.name} is not offered for a system of type {kind}."
-        raise self.document.error(
-            ("system", "type"), message, f"Use: {'; '.join(rules.scenarios)}."
-        )
+        self._note(("system", "type"), message, f"Use: {'; '.join(rules.scenarios)}.")
+        return list(SCENARIOS)
 
-    def _require_no_flags(self, at: Keys, holder: dict[str, Any], engine: EngineConfig) -> None:
-        if holder.get("vllm") and not engine.starts_servers:
-            raise self.document.error(
-                (*at, "vllm"),
-                "Flags cannot be applied to servers that are not started here.",
-                "Remove them, and record the servers' command in engine.started_with.",
-            )
+    def _takes_flags(self, keys: Keys, data: dict[str, Any]) -> bool:
+        """Refuse, once for the benchmark, flags for servers that others start."""
+        for written, own in data.get("scenarios", {}).items():
+            if self.engines[self.name, written].config.starts_servers:
+                continue
+            for at, holder in ((keys, data), ((*keys, "scenarios", written), own)):
+                if holder.get("vllm"):
+                    self._note(
+                        (*at, "vllm"),
+                        "Flags cannot be applied to servers that are not started here.",
+                        "Remove them, and record the servers' command in engine.started_with.",
+                    )
+                    return False
+        return True
+
+    def _note(self, keys: Keys, message: str, fix: str) -> None:
+        self.document.note(self.document.error(keys, message, fix))
 
     def _flags(self, at: Keys, holder: dict[str, Any]) -> dict[str, Any]:
         written = holder.get("vllm", {})
@@ -186,13 +208,13 @@ class _Scenarios:
     ) -> float | None:
         if "search_minutes" in own and as_logged(name) != "Server":
             message = f"{name} has no rate search."
-            raise self.document.error((*at, "search_minutes"), message, "Remove search_minutes.")
+            self._note((*at, "search_minutes"), message, "Remove search_minutes.")
         if "run_minutes" in own and name != "Offline":
             message = f"Only Offline's length is chosen by a budget, and this is {name}."
-            raise self.document.error((*at, "run_minutes"), message, "Remove run_minutes.")
+            self._note((*at, "run_minutes"), message, "Remove run_minutes.")
         if isinstance(rate := own.get("target_qps", "auto"), int | float):
             return float(rate)
         if name == "MultiStream" and engine.kind != "imported":
             message = f"{name} needs a target_qps."
-            raise self.document.error((*at, "target_qps"), message, "Try 80% of Offline's rate.")
+            self._note((*at, "target_qps"), message, "Try 80% of Offline's rate.")
         return None

@@ -31,6 +31,7 @@ def editor_schema() -> Schema:
     definitions["scenario"]["type"] = ["object", "null"]
     for engine in (top["engine"], definitions["engine_layer"]):
         engine["properties"]["env"]["additionalProperties"] = _ANY_VALUE
+        engine["properties"]["cpus"]["items"]["type"] = ["string", "integer"]
     for text in (
         definitions["label_value"],
         definitions["resources"]["additionalProperties"],

@@ -8,12 +8,13 @@ import msgspec
 
 from mlperf_check.document import Document, Keys, Schema, validate
 from mlperf_submit.config import EngineConfig, OwnEngine
-from mlperf_submit.config.published import refuse_secrets
 from mlperf_submit.engines import kind_named
 from mlperf_submit.errors import BadInput
 
 _TOP: Keys = ("engine",)
 _KEYS_OF_EVERY_ENGINE = {"kind", "stall_seconds", "max_in_flight", "retries", "warm_up_seconds"}
+# Stands in for an engine with an error, since no key elsewhere in the file conflicts with it.
+_UNKNOWN = EngineConfig("imported")
 
 Engines = dict[tuple[str, str], OwnEngine]  # by benchmark and scenario, as the file spells them
 
@@ -28,7 +29,7 @@ def read_engines(
     by_layers: dict[tuple[Keys, ...], OwnEngine] = {}
     found: Engines = {}
     # The top one is read first, so that whatever equals it goes by its name.
-    for place, layers in sorted(_layers(top), key=lambda pair: len(pair[1])):
+    for place, layers in sorted(_layers(document, top), key=lambda pair: len(pair[1])):
         if layers not in by_layers:
             own = _read(document, top, layers, schema, broken)
             equal = (other for other in by_layers.values() if other.config == own.config)
@@ -41,15 +42,20 @@ def is_simulation(kind: str) -> bool:
     return kind_named(kind).is_simulation
 
 
-def _layers(top: dict[str, Any]) -> Iterator[tuple[tuple[str, str], tuple[Keys, ...]]]:
-    """Each scenario, with the places of the mappings that make up its engine, the top one first."""
-    for benchmark, common in top["benchmarks"].items():
-        for scenario, own in common["scenarios"].items():
+def _layers(
+    document: Document, top: dict[str, Any]
+) -> Iterator[tuple[tuple[str, str], tuple[Keys, ...]]]:
+    """Each scenario, with the places of the mappings that make up its engine, the top one first.
+
+    Where an error has left no benchmark or no scenario, one without a name stands in.
+    """
+    for benchmark, common in (top["benchmarks"] or {"": {}}).items():
+        for scenario, own in (common.get("scenarios") or {"": {}}).items():
             layers = [_TOP]
-            if "engine" in common:
-                layers.append(("benchmarks", benchmark, "engine"))
-            if "engine" in own:
-                layers.append(("benchmarks", benchmark, "scenarios", scenario, "engine"))
+            at: Keys = ("benchmarks", benchmark)
+            for holder, keys in ((common, at), (own, (*at, "scenarios", scenario))):
+                if "engine" in holder or (*keys, "engine") in document.refused:
+                    layers.append((*keys, "engine"))
             yield (benchmark, scenario), tuple(layers)
 
 
@@ -61,30 +67,49 @@ def _read(
     broken: list[BadInput],
 ) -> OwnEngine:
     data: dict[str, Any] = {}
-    view = document
+    view = replace(document, refused=set(document.refused))
+    kind = None  # also where it was refused
     for at in layers:
         layer = _value_at(top, at)
-        kind = layer.get("kind") or data["kind"]
-        _require_keys_of(kind, document, at, layer, schema)
+        kind = None if document.is_refused((*at, "kind")) else layer.get("kind", kind)
         if at != _TOP:
-            _require_one_campaign(document, at, layer, top["engine"])
             view = _as_the_top(view, at)
-        inherited = {key: value for key, value in data.items() if key in _keys_of(kind)}
-        data = {**_laid_over(inherited, layer, document, at), "kind": kind}
-    validate(view, top | {"engine": data}, schema)
+        if kind:
+            if at != _TOP:
+                _require_one_campaign(document, at, layer, top["engine"])
+            layer = _with_keys_of(kind, document, at, layer, schema)
+            data = {key: value for key, value in data.items() if key in _keys_of(kind)}
+        data = _laid_over(data, layer, document, at)
     if "env" in data:  # as typed, with any spaces within its quotes
         data["env"] = {name: view.scalars["engine", "env", name].text for name in data["env"]}
-    fields = kind_named(data["kind"]).read(view, top | {"engine": data}, broken)
-    engine = msgspec.convert(fields, EngineConfig)
-    _require_consistent(view, engine)
-    refuse_secrets(document, engine)
+    engine = replace(_UNKNOWN, env=data.get("env", {}), started_with=data.get("started_with"))
+    if kind:
+        with view.noting():
+            engine = (
+                _config(view, top | {"engine": data | {"kind": kind}}, schema, broken) or engine
+            )
     return OwnEngine(" ".join(map(str, layers[-1][1::2])), engine, view)
+
+
+def _config(
+    document: Document, top: dict[str, Any], schema: Schema, broken: list[BadInput]
+) -> EngineConfig | None:
+    """None if the layers together still lack a key."""
+    alone = {"properties": {"engine": schema["properties"]["engine"]}, "$defs": schema["$defs"]}
+    is_complete = validate(document, top, alone)
+    fields = kind_named(top["engine"]["kind"]).read(document, top, broken)
+    if not is_complete:
+        return None
+    engine = msgspec.convert(fields, EngineConfig)
+    for key, message, fix in _conflicts(document, engine):
+        document.note(document.error(("engine", key), message, fix))
+    return engine
 
 
 def _value_at(top: dict[str, Any], keys: Keys) -> dict[str, Any]:
     value: Any = top
     for key in keys:
-        value = value[key]
+        value = value.get(key, {})
     return dict(value)
 
 
@@ -110,55 +135,71 @@ def _as_the_top(document: Document, at: Keys) -> Document:
     depth = len(at)
     lines = {_TOP + k[depth:]: line for k, line in document.lines.items() if k[:depth] == at}
     scalars = {_TOP + k[depth:]: one for k, one in document.scalars.items() if k[:depth] == at}
-    return replace(document, lines=document.lines | lines, scalars=document.scalars | scalars)
+    refused = {_TOP + keys[depth:] for keys in document.refused if keys[:depth] == at}
+    return replace(
+        document,
+        lines=document.lines | lines,
+        scalars=document.scalars | scalars,
+        refused=document.refused | refused,
+    )
 
 
 def _keys_of(kind: str) -> frozenset[str]:
     return kind_named(kind).keys | _KEYS_OF_EVERY_ENGINE
 
 
-def _require_keys_of(
+def _with_keys_of(
     kind: str, document: Document, at: Keys, layer: dict[str, Any], schema: Schema
-) -> None:
+) -> dict[str, Any]:
+    """Refuse the keys that this kind does not take, and give the rest."""
     for key in layer:
         if key not in _keys_of(kind):
             names = schema["properties"]["engine"]["properties"]["kind"]["enum"]
             takers = " or ".join(other for other in names if key in _keys_of(other))
             message = f"{key} is for the {takers} engine, and this one is {kind}."
-            raise document.error((*at, key), message, "Remove it, or change the kind.")
+            document.note(document.error((*at, key), message, "Remove it, or change the kind."))
+    return {key: value for key, value in layer.items() if key in _keys_of(kind)}
 
 
 def _require_one_campaign(
     document: Document, at: Keys, layer: dict[str, Any], top: dict[str, Any]
 ) -> None:
     """Refuse a change to what must be the same for all of a file's runs."""
+    if "kind" not in top:  # which has its error
+        return
     kind = layer.get("kind", top["kind"])
     fix = "Give these runs a system file of their own, with the same system.id."
     if is_simulation(kind) != is_simulation(top["kind"]):
         message = "Simulated runs and real ones cannot go into one tarball."
-        raise document.error((*at, "kind"), message, "Remove it. --simulate simulates every run.")
-    if "job" in layer.get("cluster", {}):
+        fix = "Remove it. --simulate simulates every run."
+        document.note(document.error((*at, "kind"), message, fix))
+    elif "job" in layer.get("cluster", {}):
         message = "One Job makes all of a file's runs, so job belongs under the top engine."
-        raise document.error((*at, "cluster", "job"), message, f"Move it there. Or: {fix}")
-    if "job" in top.get("cluster", {}):
+        document.note(document.error((*at, "cluster", "job"), message, f"Move it there. Or: {fix}"))
+    elif "job" in top.get("cluster", {}):
         message = "One Job makes all of this file's runs, in one namespace of one cluster."
         if kind != top["kind"]:
-            raise document.error((*at, "kind"), message, fix)
+            document.note(document.error((*at, "kind"), message, fix))
         for key in ("context", "namespace"):
             if layer.get("cluster", {}).get(key) not in (None, top["cluster"].get(key)):
-                raise document.error((*at, "cluster", key), message, fix)
+                document.note(document.error((*at, "cluster", key), message, fix))
 
 
-def _require_consistent(document: Document, engine: EngineConfig) -> None:
-    if isinstance(engine.numa, tuple) and len(engine.numa) != engine.replicas:
-        message = f"There are {engine.replicas} replica(s), and {len(engine.numa)} NUMA node(s)."
-        raise document.error(("engine", "numa"), message, "List a node for each, or write true.")
-    if not engine.accelerator:
+def _conflicts(document: Document, engine: EngineConfig) -> Iterator[tuple[str, str, str]]:
+    """Each key that the others contradict, with the message and the fix."""
+    if document.is_whole(("engine", "replicas")):
+        count = f"There are {engine.replicas} replica(s)"
+        if isinstance(engine.numa, tuple) and len(engine.numa) != engine.replicas:
+            message = f"{count}, and {len(engine.numa)} NUMA node(s)."
+            yield "numa", message, "List a node for each, or write true."
+        if engine.cpus and len(engine.cpus) != engine.replicas:
+            message = f"{count}, and {len(engine.cpus)} set(s) of processors."
+            yield "cpus", message, 'List one for each. Put a set with a comma in quotes: "0-5,8".'
+    if not engine.accelerator or not document.is_whole(("engine", "accelerator")):
         return
-    keys = ("engine", "accelerator")
     if engine.gpus == ():
         message = "An empty engine.gpus means the CPU, and an accelerator is named."
-        raise document.error(keys, message, "Remove one of them.")
-    if (engine.gpus or engine.replicas > 1) and not engine.accelerator.visible_variable:
+        yield "accelerator", message, "Remove one of them."
+    elif (engine.gpus or engine.replicas > 1) and not engine.accelerator.visible_variable:
         message = "With gpus or replicas, each server must be told which accelerators are its own."
-        raise document.error(keys, message, "Add visible_variable, such as ZE_AFFINITY_MASK.")
+        yield "accelerator", message, "Add visible_variable, such as ZE_AFFINITY_MASK."

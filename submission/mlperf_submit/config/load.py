@@ -7,12 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from mlperf_check import schemas
-from mlperf_check.document import Document, Schema, parse_document, read_document
-from mlperf_check.rounds import built_in_name, load_round, round_names
-from mlperf_submit.config import Mode, System, speculation
+from mlperf_check.document import MAX_MIB, Document, Schema, parse_document
+from mlperf_check.files import read_text
+from mlperf_check.rounds import Round, built_in_name, load_round, round_names
+from mlperf_submit.config import EarlierDescription, Mode, System, speculation
 from mlperf_submit.config.benchmark import read_benchmark
 from mlperf_submit.config.earlier import read_earlier
 from mlperf_submit.config.engine import is_simulation, read_engines
+from mlperf_submit.config.errors import as_one, named_by
+from mlperf_submit.config.published import refuse_secrets
 from mlperf_submit.config.values import declared, locate
 from mlperf_submit.errors import BadInput
 from mlperf_submit.resources import bundled
@@ -78,7 +81,18 @@ def _with_nothing_required(schema: Schema) -> Schema:
 
 
 def load_system(path: Path, *, rehearse: bool = False, simulate: bool = False) -> System:
-    return _system(*read_document(path, system_schema()), rehearse, simulate)
+    """Raise one error that lists all that is wrong with the file."""
+    text = read_text(path, MAX_MIB)
+    errors: list[BadInput] = []
+    document, data = parse_document(text, path, system_schema(), errors)
+    if not isinstance(data, dict) or document.is_refused(()):
+        raise as_one(document, errors)
+    if type(version := data.get("format")) is int and version > 1:  # which explains the rest
+        raise next(error for error in errors if getattr(error, "keys", ()) == ("format",))
+    system = _system(document, data, rehearse, simulate)
+    if errors:
+        raise as_one(document, [*errors, *system.broken_rules])
+    return system
 
 
 def system_from_text(text: str, path: Path, *, rehearse: bool) -> System:
@@ -110,11 +124,13 @@ def system_from_options(round_name: str | None, name: str, benchmark: dict[str, 
 
 
 def _system(document: Document, data: dict[str, Any], rehearse: bool, simulate: bool) -> System:
-    round_file = None if built_in_name(data["round"]) else locate(document, data["round"])
-    if round_file and not round_file.is_file():
-        message = f"Round {data['round']} is neither built in nor a file."
-        raise document.error(("round",), message, f"Use one of {', '.join(round_names())}.")
-    round_ = load_round(round_file or data["round"])
+    """If the document notes errors, the system is only good for finding more of them."""
+    refuse_secrets(document)
+    # What stands in for a refused value is whatever conflicts with nothing else.
+    data = {"submitter": "", "division": "open", "benchmarks": {}} | document.usable(data)
+    data["system"] = {"id": "", "type": "", "status": ""} | data.get("system", {})
+    data.setdefault("engine", {})
+    round_, round_file = _round(document, data.get("round"))
     broken: list[BadInput] = []
     engines = read_engines(document, data, system_schema(), broken)
     engine = next(iter(engines.values())).config
@@ -137,9 +153,9 @@ def _system(document: Document, data: dict[str, Any], rehearse: bool, simulate: 
         type=about["type"],
         status=about["status"],
         declared=declared(document, ("system", "declared"), about.get("declared", {}), DECLARABLE),
-        earlier=about.get("start_from") and read_earlier(locate(document, about["start_from"])),
+        earlier=_earlier(document, about.get("start_from")),
         engine=engine,
-        benchmarks=tuple(benchmarks),
+        benchmarks=tuple(filter(None, benchmarks)),
         reference_checkout=checkouts.get("reference_checkout"),
         endpoints_checkout=checkouts.get("endpoints_checkout"),
         broken_rules=(),
@@ -151,17 +167,37 @@ def _system(document: Document, data: dict[str, Any], rehearse: bool, simulate: 
         rehearsal_samples=rehearsal.get("samples", _DEFAULT_REHEARSAL_SAMPLES),
         own_engines={own.name: own for own in engines.values() if own.name},
     )
-    for setup in system.setups.values():
-        broken += _objections(setup)
+    for name in dict.fromkeys(own.name for own in engines.values()):
+        broken += _objections(system.setup(name))
     # What the top engine says is found once in each set-up.
     return replace(system, broken_rules=tuple({str(error): error for error in broken}.values()))
+
+
+def _round(document: Document, written: str | None) -> tuple[Round, Path | None]:
+    """The round, and its file if it has one. The latest stands in for one with an error."""
+    if written is not None:
+        path = None if built_in_name(written) else locate(document, written)
+        with named_by(document, ("round",)):
+            if path and not path.is_file():
+                message = f"Round {written} is neither built in nor a file."
+                raise document.error(("round",), message, f"Use one of {', '.join(round_names())}.")
+            return load_round(path or written), path
+    return load_round(round_names()[-1]), None
+
+
+def _earlier(document: Document, written: str | None) -> EarlierDescription | None:
+    if written:
+        with named_by(document, ("system", "start_from")):
+            return read_earlier(locate(document, written))
+    return None
 
 
 def _objections(setup: System) -> Iterator[BadInput]:
     """Hold a set-up's speculation, its variables and the user's own command to the rules."""
     document, engine, scope = setup.document, setup.engine, setup.scope
-    for benchmark in setup.benchmarks if setup.is_closed else ():
-        yield from speculation.objections(document, benchmark, engine.started_with)
+    for benchmark in setup.benchmarks:
+        if setup.is_closed and benchmark.scenarios and document.is_whole(("round",)):
+            yield from speculation.objections(document, benchmark, engine.started_with)
     for name, value in engine.env.items():
         if objection := scope.objection(name, value):
             yield document.error(("engine", "env", name), *objection)

@@ -1,10 +1,9 @@
 """The system file is published with the submission, so it must hold no secret."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from mlperf_check.document import Document, Keys
-from mlperf_submit.config import EngineConfig
 from mlperf_submit.config.secrets import (
     exported,
     find_in_command,
@@ -12,48 +11,71 @@ from mlperf_submit.config.secrets import (
     find_shapes,
     is_secret,
     spellings,
-    variables_of,
 )
 from mlperf_submit.errors import BadInput
 
 _PUBLISHED = ", and this file is published."
 
 
-def refuse_secrets(document: Document, engine: EngineConfig) -> None:
-    """Raise at the first secret in a system file, without quoting it."""
+def refuse_secrets(document: Document) -> None:
+    """Refuse each secret in a system file, without quoting it."""
+    secrets = exported(
+        scalar.text
+        for keys, scalar in document.scalars.items()
+        if keys[-2:] == ("engine", "api_key_env") or keys[-3:-1] == ("engine", "pass_env")
+    )
     for keys, scalar in document.scalars.items():
-        _refuse_setting(document, keys, scalar.text, engine)
-    secrets = exported(variables_of(engine))
-    for keys, scalar in document.scalars.items():  # whose text may be folded or escaped in the file
-        if found := _first_in(scalar.text, secrets):
-            raise document.error(keys, f"This line holds {found[1]}{_PUBLISHED}", "Remove it.")
-    if found := _first_in(document.text, secrets):
-        line = document.text.count("\n", 0, found[0]) + 1
-        raise BadInput(f"This line holds {found[1]}{_PUBLISHED}", "Remove it.", document.path, line)
+        _refuse_setting(document, keys, scalar.text)
+    texts = [(keys, str(keys[-1])) for keys in document.lines]
+    texts += [(keys, scalar.text) for keys, scalar in document.scalars.items()]
+    for keys, text in texts:  # which may be folded or escaped in the file
+        for _, what in _found_in(text, secrets):
+            message = f"This line holds {what}{_PUBLISHED}"
+            document.refuse(document.error(keys, message, "Remove it."))
+    lines: dict[int, str] = {}
+    for start, what in _found_in(document.text, secrets):  # in comments too
+        lines.setdefault(document.text.count("\n", 0, start) + 1, what)
+    for line, what in lines.items():
+        if not _is_refused(document, line):
+            message = f"This line holds {what}{_PUBLISHED}"
+            document.note(BadInput(message, "Remove it.", document.path, line))
 
 
-def _refuse_setting(document: Document, keys: Keys, value: str, engine: EngineConfig) -> None:
+def _refuse_setting(document: Document, keys: Keys, value: str) -> None:
     if keys[-2:] == ("engine", "started_with") and any(find_in_command(value)):
-        raise document.error(
-            keys, f"This command holds a secret{_PUBLISHED}", "Write $NAME in its place."
-        )
+        message = f"This command holds a secret{_PUBLISHED}"
+        document.refuse(document.error(keys, message, "Write $NAME in its place."))
     if "env" not in keys[:-1] and "vllm" not in keys[:-1]:
         return
     name = next(key for key in reversed(keys) if isinstance(key, str))
     if is_secret(name, value):
         fix = "Export it in your shell, and list its name under engine.pass_env."
-        if engine.cluster:
+        if _is_on_a_cluster(document, keys):
             fix = "Keep it in a Secret, and name that under engine.cluster.secrets."
         # A key that holds more than a name may hold the secret too.
         shown = name if re.fullmatch(r"[\w.-]+", name) else "This"
-        raise document.error(keys, f"{shown} looks like a secret{_PUBLISHED}", fix)
+        document.refuse(document.error(keys, f"{shown} looks like a secret{_PUBLISHED}", fix))
 
 
-def _first_in(text: str, secrets: Mapping[str, str]) -> tuple[int, str] | None:
+def _is_on_a_cluster(document: Document, keys: Keys) -> bool:
+    for depth in range(len(keys), -1, -1):
+        if kind := document.scalars.get((*keys[:depth], "engine", "kind")):
+            return kind.text.lower() == "kubernetes"
+    return False
+
+
+def _is_refused(document: Document, line: int) -> bool:
+    """Whether this line is part of a value that has its error already."""
+    start = max((at for at in document.lines.values() if at <= line), default=0)
+    if start != line and document.text.split("\n")[line - 1].lstrip().startswith("#"):
+        return False
+    return any(document.is_refused(keys) for keys, at in document.lines.items() if at == start)
+
+
+def _found_in(text: str, secrets: Mapping[str, str]) -> Iterator[tuple[int, str]]:
     for name, secret in secrets.items():
         for form in spellings(secret):
-            if form in text:
-                return text.index(form), f"the value of {name}"
+            for match in re.finditer(re.escape(form), text):
+                yield match.start(), f"the value of {name}"
     for found in (*find_shapes(text), *find_in_prose(text)):
-        return found.start, "what looks like a secret"
-    return None
+        yield found.start, "what looks like a secret"

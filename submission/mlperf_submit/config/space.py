@@ -20,22 +20,26 @@ def read_space(
     space: dict[str, tuple[Any, ...]] = {}
     for at in document.lines:
         if at[:-2] == keys and at[-1] not in written.get(str(at[-2]), {}):
-            raise document.error(at, f"{at[-1]} has no values to try.", "List some, as [a, b].")
+            message = f"{at[-1]} has no values to try."
+            document.note(document.error(at, message, "List some, as [a, b]."))
     for group, settings in written.items():
         for key, given in settings.items():
             at = (*keys, group, key)
-            name = key
-            values = _values(document, at, given)
-            if group == "vllm":
-                name, values = _flag(document, at, values, scope)
-            elif group == "env":
-                _require_tunable(document, at, key, engine)
-                values = [document.scalars[*at, index].text for index in range(len(values))]
-                for objection in filter(None, (scope.objection(key, value) for value in values)):
-                    raise document.error(at, *objection)
-            if f"{group}.{name}" in space:
-                raise document.error(at, f"{name} is set twice.", "Keep one.")
-            space[f"{group}.{name}"] = tuple({json.dumps(v): v for v in values}.values())
+            if not document.is_whole(at):
+                continue
+            with document.noting():
+                name = key
+                values = _values(document, at, given)
+                if group == "vllm":
+                    name, values = _flag(document, at, values, scope)
+                elif group == "env":
+                    _require_tunable(document, at, key, engine)
+                    values = [document.scalars[*at, index].text for index in range(len(values))]
+                    for objection in filter(None, (scope.objection(key, one) for one in values)):
+                        raise document.error(at, *objection)
+                if f"{group}.{name}" in space:
+                    raise document.error(at, f"{name} is set twice.", "Keep one.")
+                space[f"{group}.{name}"] = tuple({json.dumps(v): v for v in values}.values())
     return space
 
 

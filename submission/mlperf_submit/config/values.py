@@ -13,7 +13,8 @@ def declared(
     """A placeholder such as TODO declares nothing."""
     for key in data:
         if key not in fields:
-            raise document.unknown((*keys, key), key, fields, "a field that can be declared here")
+            what = "a field that can be declared here"
+            document.note(document.unknown((*keys, key), key, fields, what))
     return {k: value for k, value in data.items() if value and not schemas.is_placeholder(value, k)}
 
 

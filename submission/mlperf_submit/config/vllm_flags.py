@@ -48,39 +48,49 @@ def read_flags(
     """
     flags: dict[str, Any] = {}
     for key, value in written.items():
-        name, dot, inner = _flag_of(key).partition(".")
-        _require_one_flag(document, (*keys, key), name)
-        value = read_value(document, (*keys, key), name + dot + inner, value)
-        _require_values(document, (*keys, key), None if dot else value)
-        if name.startswith("no-") and isinstance(value, bool):
-            name = name.removeprefix("no-")
-            value = not value
-        if unquoted(value) is False and name in (*RESERVED, *_OFF_ANYWAY):
+        at = (*keys, key)
+        if not document.is_whole(at):
             continue
-        if fix := RESERVED.get(name):
-            raise document.error((*keys, key), f"{name} cannot be set.", fix)
-        if objection := scope.objection(name + dot + inner, unquoted(value)):
-            broken.append(document.error((*keys, key), *objection))
-            continue
-        if name.endswith("-parallel-size") and not (type(value) is int and value > 0):
-            raise document.error((*keys, key), f"{name} must be a whole number.", "Change it.")
-        own = {name + dot + inner: value}
-        if name in (speculation.FLAG, *speculation.SHORTHANDS):
-            own = _speculative(document, (*keys, key), speculation.settings_in(name, inner, value))
-            if scope.division == "closed":
-                message = f"{name} cannot be set."
-                fix = "The closed division's rules fix it."
-                broken.append(
-                    speculation.Unjudged(*document.error((*keys, key), message, fix).args)
-                )
-        for twice in own.keys() & flags.keys():
-            raise document.error((*keys, key), f"{twice} is set twice.", "Keep one.")
-        flags |= own
+        with document.noting():
+            own = _read_flag(document, at, value, scope, broken)
+            for twice in own.keys() & flags.keys():
+                raise document.error(at, f"{twice} is set twice.", "Keep one.")
+            flags |= own
     for at in document.lines:
         if at[:-1] == keys and at[-1] not in written:
             usual = f"{at[-1]} has no value.", "Give it one. A switch takes true or false."
-            raise document.error(at, *typo_in_key(str(at[-1]).lstrip("-")) or usual)
+            document.note(document.error(at, *typo_in_key(str(at[-1]).lstrip("-")) or usual))
     return flags
+
+
+def _read_flag(
+    document: Document, keys: Keys, value: Any, scope: Scope, broken: list[BadInput]
+) -> dict[str, Any]:
+    name, dot, inner = _flag_of(str(keys[-1])).partition(".")
+    _require_one_flag(document, keys, name)
+    value = read_value(document, keys, name + dot + inner, value)
+    _require_values(document, keys, None if dot else value)
+    if name.startswith("no-") and isinstance(value, bool):
+        name = name.removeprefix("no-")
+        value = not value
+    if unquoted(value) is False and name in (*RESERVED, *_OFF_ANYWAY):
+        return {}
+    if fix := RESERVED.get(name):
+        raise document.error(keys, f"{name} cannot be set.", fix)
+    if objection := scope.objection(name + dot + inner, unquoted(value)):
+        broken.append(document.error(keys, *objection))
+        return {}
+    if name.endswith("-parallel-size") and not (type(value) is int and value > 0):
+        raise document.error(keys, f"{name} must be a whole number.", "Change it.")
+    if name not in (speculation.FLAG, *speculation.SHORTHANDS):
+        return {name + dot + inner: value}
+    own = _speculative(document, keys, speculation.settings_in(name, inner, value))
+    if scope.division == "closed":
+        error = document.error(
+            keys, f"{name} cannot be set.", "The closed division's rules fix it."
+        )
+        broken.append(speculation.Unjudged(*error.args))
+    return own
 
 
 def place_of(document: Document, holders: Sequence[Keys], flag: str) -> Keys:

@@ -68,7 +68,7 @@ class Endpoint(EngineKind):
     def read(self, document: Document, top: dict[str, Any], broken: list[BadInput]) -> Any:
         if not (urls := top["engine"].get("urls")):
             fix = "Add urls, such as [http://127.0.0.1:8000]."
-            raise document.error(("engine",), "An endpoint engine needs its servers.", fix)
+            raise document.error(("engine", "urls"), "An endpoint engine needs its servers.", fix)
         urls = [url.rstrip("/").removesuffix("/v1") for url in urls]
         return top["engine"] | {"urls": urls, "starts_servers": False}
 

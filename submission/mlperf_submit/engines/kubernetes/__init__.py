@@ -88,8 +88,9 @@ def _read_cluster(
 ) -> dict[str, Any]:
     """Gives the fields of a `ClusterConfig`. What the rules forbid is added to `broken`."""
     data = dict(top["engine"].get("cluster", {}))
-    for keys, message, fix in _conflicts(top["engine"], data):
-        raise document.error(keys, message, fix)
+    if all(document.is_whole((*AT, key)) for key in ("form", "attach", "url", "volumes")):
+        for keys, message, fix in _conflicts(top["engine"], data):
+            document.note(document.error(keys, message, fix))
     if "url" in data:
         data["url"] = data["url"].rstrip("/").removesuffix("/v1")
     if prefill := data.get("prefill"):
@@ -133,4 +134,4 @@ def _conflicts(engine: dict[str, Any], data: dict[str, Any]) -> Iterator[tuple[K
     images = ("image", "picker_image") if form in _FORM_KEYS["picker_image"] else ("image",)
     for key in images:
         if key not in data:
-            yield AT, f"cluster.{key} is missing.", "Add it, as NAME@sha256:DIGEST."
+            yield (*AT, key), f"cluster.{key} is missing.", "Add it, as NAME@sha256:DIGEST."
