@@ -150,6 +150,7 @@ class Placement:
     devices: Devices = Devices()
     cpus: str | None = None  # such as 0-55,112-167
     numa_nodes: str | None = None
+    env: Mapping[str, str] = field(default_factory=dict)  # variables of this replica's own
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import msgspec
 
 from mlperf_check.document import Document, Keys, Schema, validate
 from mlperf_submit.config import EngineConfig, OwnEngine
+from mlperf_submit.config.values import THREADS_VARIABLE, processors
 from mlperf_submit.engines import kind_named
 from mlperf_submit.errors import BadInput
 
@@ -195,6 +196,12 @@ def _conflicts(document: Document, engine: EngineConfig) -> Iterator[tuple[str, 
         if engine.cpus and len(engine.cpus) != engine.replicas:
             message = f"{count}, and {len(engine.cpus)} set(s) of processors."
             yield "cpus", message, 'List one for each. Put a set with a comma in quotes: "0-5,8".'
+    for part in (part for cpus in engine.cpus for part in cpus.split(",")):
+        if not processors(part):
+            yield "cpus", f"{part} holds no processor.", "Put the lower number first."
+    if engine.cpus and THREADS_VARIABLE in engine.env:
+        message = f"cpus gives each replica its own {THREADS_VARIABLE}, and env sets it too."
+        yield "cpus", message, "Remove one of them."
     if not engine.accelerator or not document.is_whole(("engine", "accelerator")):
         return
     if engine.gpus == ():

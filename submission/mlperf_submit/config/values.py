@@ -6,6 +6,14 @@ from pathlib import Path
 from mlperf_check import schemas
 from mlperf_check.document import Document, Keys
 
+THREADS_VARIABLE = "VLLM_CPU_OMP_THREADS_BIND"  # the processors of a vLLM for the CPU
+
+
+def processors(listed: str) -> set[int]:
+    """The numbers in a list such as 0-5,8."""
+    ranges = (part.split("-") for part in listed.split(",") if part)
+    return {number for ends in ranges for number in range(int(ends[0]), int(ends[-1]) + 1)}
+
 
 def declared(
     document: Document, keys: Keys, data: dict[str, str], fields: Iterable[str]

@@ -8,10 +8,11 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mlperf_submit.config import EngineConfig, Model, System, VllmSettings
+from mlperf_submit.config.values import THREADS_VARIABLE, processors
 from mlperf_submit.engines.api import Api
 from mlperf_submit.engines.arguments import arguments
 from mlperf_submit.engines.base import EngineKind, Service
@@ -20,6 +21,7 @@ from mlperf_submit.engines.software import interpreter
 from mlperf_submit.errors import Error, NotReady
 from mlperf_submit.probe.devices import choose_gpus
 from mlperf_submit.probe.hardware import Hardware, probe_hardware
+from mlperf_submit.probe.host import read
 from mlperf_submit.processes import Supervised, spawn
 from mlperf_submit.progress import Progress, Step
 from mlperf_submit.runs import Devices, Image, Placement
@@ -28,6 +30,7 @@ from mlperf_submit.vendors import VENDORS
 NO_USAGE_STATISTICS = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1"}
 PRIVATE = {**NO_USAGE_STATISTICS, "VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
 NODES = Path("/sys/devices/system/node")
+ONLINE = Path("/sys/devices/system/cpu/online")
 
 _LOOPBACK = "127.0.0.1"
 _SCRIPT_SECONDS = 600
@@ -89,11 +92,11 @@ class ProcessLauncher(Launcher):
     ) -> AbstractContextManager[Supervised]:
         # vLLM builds some kernels at run time, with the ninja that is installed beside it.
         path = f"{Path(self.program[0]).parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
-        env = {**_inherited(), "PATH": path, **self._env(place.devices)}
+        env = {**_inherited(), "PATH": path, **self._env(place.devices), **place.env}
         return spawn([*_bound(place), *self.program, *arguments], log, env)
 
     def shown(self, model: Model, arguments: Sequence[str], place: Placement) -> str:
-        env = self._env(place.devices)
+        env = {**self._env(place.devices), **place.env}
         exports = [f"export {name}={shlex.quote(value)}" for name, value in env.items()]
         program = [Path(word).name if word[0] == "/" else word for word in self.program]
         return "\n".join([*exports, shlex.join([*_bound(place), *program, *arguments])])
@@ -144,6 +147,8 @@ class ServerEngine:
 
     def _identity(self, software: Mapping[str, str]) -> Mapping[str, str]:
         layout = {"replicas": str(self.config.replicas), "numa": str(self.config.numa).lower()}
+        if self.config.cpus:
+            layout["cpus"] = " ".join(self.config.cpus)
         return {**software, **self.launcher.identity, **layout}
 
     @contextmanager
@@ -203,7 +208,9 @@ class ServerEngine:
 class OnThisMachine(EngineKind):
     """A kind of engine whose servers we start on this machine."""
 
-    keys = frozenset({"gpus", "replicas", "numa", "executable", "env", "pass_env", "start_seconds"})
+    keys = frozenset(
+        {"gpus", "replicas", "numa", "cpus", "executable", "env", "pass_env", "start_seconds"}
+    )
 
     def hardware(self, system: System) -> Hardware:
         return probe_hardware(choose_gpus(system))
@@ -225,10 +232,25 @@ def place_replicas(config: EngineConfig, devices: Devices) -> list[Placement]:
     """Share the GPUs out among the replicas, and find each one's processors."""
     shares = [devices.share(part, config.replicas) for part in range(config.replicas)]
     if config.numa is False:
-        return list(map(Placement, shares))
-    if config.numa is True:
-        return [_on_nodes(share, set(share.numa_nodes) or {None}) for share in shares]
-    return [_on_nodes(share, {node}) for share, node in zip(shares, config.numa, strict=True)]
+        places = list(map(Placement, shares))
+    elif config.numa is True:
+        places = [_on_nodes(share, set(share.numa_nodes) or {None}) for share in shares]
+    else:
+        places = [_on_nodes(one, {node}) for one, node in zip(shares, config.numa, strict=True)]
+    if config.cpus:
+        return [_on_cpus(place, cpus) for place, cpus in zip(places, config.cpus, strict=True)]
+    return places
+
+
+def _on_cpus(place: Placement, cpus: str) -> Placement:
+    """Narrow a replica to its processors. A vLLM for the CPU is told to pin its threads to them."""
+    where = f"NUMA node {place.numa_nodes}" if place.cpus else "This machine"
+    offered = processors(place.cpus or read(ONLINE))
+    if offered and (lacking := processors(cpus) - offered):
+        message = f"{where} has no processor {min(lacking)}, which engine.cpus lists in {cpus}."
+        raise NotReady(message, "Correct it. `lscpu` lists each node's processors.")
+    env = {} if place.devices.vendor else {THREADS_VARIABLE: cpus}
+    return replace(place, cpus=cpus, env=env)
 
 
 def _on_nodes(devices: Devices, nodes: set[int | None]) -> Placement:

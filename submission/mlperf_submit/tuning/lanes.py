@@ -23,7 +23,8 @@ def share_out(setup: Setup, gpus: Sequence[int]) -> list[Setup]:
     size = len(own.gpus)
     pool = _named(system, gpus, size) if gpus else _all_allowed(system, own)
     if len(pool.gpus) > size:  # a list of NUMA nodes is for the system file's own GPUs
-        system = replace(system, engine=replace(system.engine, numa=bool(system.engine.numa)))
+        engine = replace(system.engine, numa=bool(system.engine.numa), cpus=())
+        system = replace(system, engine=engine)
     choices = (
         replace(pool, gpus=pool.gpus[at : at + size]) for at in range(0, len(pool.gpus), size)
     )

@@ -84,7 +84,9 @@ class Spec:
         options.append("--pids-limit=-1")  # Podman's 2,048 also counts threads
         options.append(f"--shm-size={self.shm_size}" if self.shm_size else "--ipc=host")
         if self.cpus:
-            options += [f"--cpuset-cpus={self.cpus}", f"--cpuset-mems={self.numa_nodes}"]
+            options.append(f"--cpuset-cpus={self.cpus}")
+        if self.numa_nodes:
+            options.append(f"--cpuset-mems={self.numa_nodes}")
         if self.devices.vendor:
             options += VENDORS[self.devices.vendor].command_options(self.devices.handles, runtime)
         options += [f"--env={name}={value}" for name, value in self.env.items()]

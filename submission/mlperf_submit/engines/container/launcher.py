@@ -126,6 +126,7 @@ class ContainerLauncher(Launcher):
                 **PRIVATE,
                 **kernels.patience_env(self.config),
                 **self.config.env,
+                **place.env,
                 **(accelerator.server_env(place.devices.ids) if accelerator else {}),
             },
             binds=(
