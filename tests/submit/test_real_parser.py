@@ -36,7 +36,7 @@ CARDS = {
     "b200": ((10, 0), 183359),
     "l40s": ((8, 9), 46068),
 }
-NOT_NVIDIA = ("demo", "mi350x")
+NOT_NVIDIA = ("demo", "mi350x", "mi355x", "xeon", "arc")
 LLAMA = {"model_type": "llama", "architectures": ["LlamaForCausalLM"], "num_key_value_heads": 8}
 FP8 = {"num_bits": 8, "type": "float", "strategy": "tensor"}
 # What each model's config.json has that Transformers' defaults do not, by the benchmark's name.
@@ -128,7 +128,7 @@ def examples():
                     lines = list(commands_in(stack_for(order).objects))
                 assert lines
                 for number, words in enumerate(lines):
-                    case = {"words": words, "env": dict(system.engine.env)}
+                    case = {"words": words, "env": dict(system.engine_of(scenario).env)}
                     if cards:
                         case |= {"card": cards[0], "benchmark": benchmark.official}
                     yield f"{path.stem} {benchmark.name} {scenario.name} {number}", case

@@ -73,6 +73,15 @@ def description_of(plan: Plan) -> Description:
     return _describe_together(plan.campaign.system, _machines(plan))
 
 
+def real_description(plan: Plan) -> Description:
+    """The description that the user has to complete. A simulation's own is not that."""
+    machines = _machines(plan)
+    for name, setup in plan.campaign.setups.items():
+        if hardware := setup.real_hardware:
+            machines[name] = Machine(facts=detect(hardware, {}), notes=hardware.notes)
+    return _describe_together(plan.campaign.system, machines)
+
+
 def describe_now(system: System, progress: Progress) -> Description:
     """Describe a system without installing, building or starting anything."""
     machines = {name: _survey(setup, progress) for name, setup in system.setups.items()}
@@ -142,7 +151,7 @@ def _results(system: System, setup: str) -> str:
 def check_description(plan: Plan) -> Checklist:
     """Check that one description is true of every run."""
     found, system, machines = Checklist(), plan.campaign.system, _machines(plan)
-    if contradictions := _describe_together(system, machines).contradictions:
+    if contradictions := real_description(plan).contradictions:
         found.add(_CHECK, contradictions, as_warnings=True)
     for error in _other_models(system, machines):
         found.add(_CHECK, [error])

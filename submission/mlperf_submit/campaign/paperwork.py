@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from mlperf_check import schemas
 from mlperf_check.files import is_unfinished, read_text
-from mlperf_submit.campaign.machines import counted, description_of, machine_for
+from mlperf_submit.campaign.machines import counted, machine_for, real_description
 from mlperf_submit.campaign.plan import Plan
 from mlperf_submit.campaign.runs import PlannedRun
 from mlperf_submit.config import BenchmarkConfig, System
@@ -16,7 +16,7 @@ from mlperf_submit.engines import counters, kind_named
 from mlperf_submit.errors import BadInput
 from mlperf_submit.packaging import bandwidth
 from mlperf_submit.packaging.tree import render
-from mlperf_submit.probe.cluster import ALWAYS_DECLARED
+from mlperf_submit.probe.cluster import unseen_by_pods
 from mlperf_submit.probe.description import FROM_THE_ENGINE, Description
 from mlperf_submit.probe.measurements import is_quantized
 from mlperf_submit.probe.quantization import AGAIN, REHEARSAL_WORDS, Provenance
@@ -97,10 +97,12 @@ def paperwork_of(plan: Plan, config: BenchmarkConfig) -> Paperwork:
 def gaps(plan: Plan) -> dict[str, list[BadInput]]:
     """What a real submission needs and lacks, by the check's name. A rehearsal goes on without."""
     campaign, system = plan.campaign, plan.campaign.system
-    found = {"READMEs": list(_missing_command(system))}
+    found = {"READMEs": list(_missing_command(campaign.written))}
     setups = campaign.setups.values()
     if any(setup.hardware or setup.kind.serves_elsewhere for setup in setups) or counted(plan):
-        found["system description"] = list(undeclared_fields(system, description_of(plan)))
+        awaits_gpus = any(setup.awaits_gpus for setup in setups)
+        blank = undeclared_fields(campaign.written, real_description(plan), awaits_gpus=awaits_gpus)
+        found["system description"] = list(blank)
     for config in system.benchmarks:
         runs = [run for run in plan.runs if run.benchmark.name == config.name]
         # Without its model, a benchmark's gaps would only echo the error about that.
@@ -113,14 +115,20 @@ def gaps(plan: Plan) -> dict[str, list[BadInput]]:
     return found
 
 
-def undeclared_fields(system: System, description: Description) -> Iterator[BadInput]:
+def undeclared_fields(
+    system: System, description: Description, *, awaits_gpus: bool = False
+) -> Iterator[BadInput]:
+    """Ask for the blank fields, except those that the engine or the GPUs are yet to give."""
     kinds = [kind_named(engine.kind) for engine in system.engines]
     undeclared = description.undeclared
+    if awaits_gpus:
+        undeclared = [name for name in undeclared if not name.startswith("accelerator")]
     if not description.has_software:  # some wait for an engine to be set up
         if any(kind.makes_runs for kind in kinds):
             undeclared = [name for name in undeclared if name not in FROM_THE_ENGINE]
         if any(kind.serves_elsewhere for kind in kinds):
-            undeclared = [name for name in undeclared if name in ALWAYS_DECLARED]
+            unseen = unseen_by_pods(e.cluster.gpu for e in system.engines if e.cluster)
+            undeclared = [name for name in undeclared if name in unseen]
     if undeclared:
         fix = _to_paste("system", "declared", undeclared)
         is_probed = any(engine.same_host for engine in system.engines)

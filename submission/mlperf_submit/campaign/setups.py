@@ -11,7 +11,7 @@ from mlperf_submit.engines import engine_kind, stand_in
 from mlperf_submit.engines.base import Engine, EngineKind
 from mlperf_submit.errors import Error
 from mlperf_submit.probe.description import detect
-from mlperf_submit.probe.hardware import Hardware
+from mlperf_submit.probe.hardware import Hardware, probe_hardware
 from mlperf_submit.progress import Progress
 from mlperf_submit.runs import Devices
 from mlperf_submit.store.key import Part
@@ -30,6 +30,9 @@ class Setup:
     hardware: Hardware | None = None
     engine: Engine | None = None
     unserved: Mapping[str, Error] = field(default_factory=dict)  # why, by benchmark
+    # In a simulation, what the file's own engine would be described from.
+    real_hardware: Hardware | None = None
+    awaits_gpus: bool = False  # they are not on this machine, and their driver will describe them
 
     # What its runs are held to: found here, or else recalled.
     hardware_key: Part = field(default_factory=dict)
@@ -80,9 +83,20 @@ class Setup:
         return replace(self, hardware=hardware, hardware_key=hardware.identity())
 
 
+def _with_real_hardware(setup: Setup) -> Setup:
+    written = setup.written
+    try:
+        return replace(setup, real_hardware=engine_kind(written).hardware(written) or Hardware())
+    except Error:  # a simulation needs no GPUs
+        is_probed = not written.engine.accelerator
+        return replace(setup, real_hardware=probe_hardware(None), awaits_gpus=is_probed)
+
+
 def looked_at(setup: Setup, records: Records, progress: Progress, *, this_machine: bool) -> Setup:
     """Recall the hardware and the engine, and then put what is at hand in their place."""
     system, obstacles, kind = setup.system, setup.obstacles, setup.kind
+    if kind is not engine_kind(setup.written):
+        setup = _with_real_hardware(setup)
     hardware = obstacles.attempt(setup.title("GPUs"), partial(kind.hardware, system))
     if hardware and not this_machine:
         setup = replace(setup, other_hardware=records.other_hardware(hardware.identity()))

@@ -30,6 +30,9 @@ def plan(this_machine: bool, output_format: str, **campaign: Any) -> None:
     progress = Progress()
     planned, checklist = preview(system, workdir, progress, this_machine=this_machine)
     flag_check.warn(checklist, progress)
+    if description := checklist.items.get("system description"):
+        for warning in description.warnings:
+            progress.warn(warning)
     rows, problems = planned.rows_in_order(), checklist.errors
     text = show.runs_as_text(rows)
     if problems:

@@ -1,11 +1,12 @@
 """The hardware of a cluster: the nodes and the GPUs that the serving pods hold, and no others."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import msgspec
 
+from mlperf_check import schemas
 from mlperf_submit.probe.devices import Choice
 from mlperf_submit.probe.facts import Fact, detected
 from mlperf_submit.probe.hardware import Hardware, describe_accelerators, gpu_notes
@@ -15,13 +16,19 @@ from mlperf_submit.vendors import OTHER, VENDORS
 from mlperf_submit.vendors.base import Gpu, Inventory
 
 # No pod can see these of its node.
-ALWAYS_DECLARED = (
+_ALWAYS_DECLARED = (
     *("cooling", "host_memory_configuration"),
     *("host_networking", "host_networking_topology", "host_network_card_count"),
 )
 
 _COUNTS = ("accelerators_per_node", "host_processors_per_node", "host_processor_core_count")
 _SUMMARY = ("accelerators_per_node", "accelerator_model_name", "host_processor_model_name")
+
+
+def unseen_by_pods(vendors: Iterable[str]) -> list[str]:
+    """The fields that are known to need declaring before any pod has started."""
+    accelerator = [name for name in schemas.fields("system") if name.startswith("accelerator")]
+    return [*_ALWAYS_DECLARED, *(accelerator if OTHER in vendors else ())]
 
 
 def describe_cluster(pods: Sequence[ServingPod]) -> Hardware:
