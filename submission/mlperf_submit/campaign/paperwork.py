@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -11,14 +12,15 @@ from mlperf_check.files import is_unfinished, read_text
 from mlperf_submit.campaign.machines import counted, machine_for, real_description
 from mlperf_submit.campaign.plan import Plan
 from mlperf_submit.campaign.runs import PlannedRun
-from mlperf_submit.config import BenchmarkConfig, System
+from mlperf_submit.checkpoint import open_checkpoint
+from mlperf_submit.config import BenchmarkConfig, Mode, Model, System
 from mlperf_submit.engines import counters, kind_named
 from mlperf_submit.errors import BadInput
 from mlperf_submit.packaging import bandwidth
 from mlperf_submit.packaging.tree import render
 from mlperf_submit.probe.cluster import unseen_by_pods
 from mlperf_submit.probe.description import FROM_THE_ENGINE, Description
-from mlperf_submit.probe.measurements import is_quantized
+from mlperf_submit.probe.measurements import is_quantized, measurements
 from mlperf_submit.probe.quantization import AGAIN, REHEARSAL_WORDS, Provenance
 from mlperf_submit.runs import PERFORMANCE
 from mlperf_submit.store.records import Record
@@ -108,7 +110,7 @@ def gaps(plan: Plan) -> dict[str, list[BadInput]]:
         # Without its model, a benchmark's gaps would only echo the error about that.
         if any(map(campaign.model_facts, runs)) or not plan.missing(runs):
             try:
-                missing = list(_missing_documents(system, paperwork_of(plan, config)))
+                missing = list(_missing_documents(campaign.written, paperwork_of(plan, config)))
             except BadInput as error:
                 missing = [error]
             found[f"{config.name} documents"] = missing
@@ -168,7 +170,9 @@ def _missing_command(system: System) -> Iterator[BadInput]:
 def _missing_documents(system: System, papers: Paperwork) -> Iterator[BadInput]:
     config, error = papers.config, system.document.error
     name, keys = config.name, ("benchmarks", config.name)
-    described = papers.measurements.values()
+    described = list(papers.measurements.values())
+    if system.mode is Mode.SIMULATION:
+        described = _real_measurements(next(b for b in system.benchmarks if b.name == name))
     blank = (schemas.blank_fields("measurements", dict(fields)) for fields in described)
     if unknown := sorted(set().union(*blank)):
         message = f"The model's files do not give {', '.join(unknown)}."
@@ -177,6 +181,16 @@ def _missing_documents(system: System, papers: Paperwork) -> Iterator[BadInput]:
     if papers.has_imports and not (config.source and config.source.is_dir()):
         message = f"The tree needs the code of the harness that made {name}'s imported runs."
         yield error((*keys, "source"), message, "Name its folder under source.")
+
+
+def _real_measurements(config: BenchmarkConfig) -> list[Mapping[str, str]]:
+    """What the model that a stand-in replaced would give, if it is a folder that is here."""
+    if config.model.folder:
+        with suppress(BadInput):
+            checkpoint = open_checkpoint(Model(config.model.id), served_elsewhere=False)
+            found = (measurements(checkpoint, s.vllm, None, "") for s in config.scenarios)
+            return [{**fields, **config.measurements} for fields in found]
+    return []
 
 
 def _calibration_problems(system: System, papers: Paperwork) -> Iterator[BadInput]:

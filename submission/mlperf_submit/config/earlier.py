@@ -1,6 +1,7 @@
 """Reads an existing system description: a published one, ours, or a capture by mlperf-sysinfo."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,10 @@ from mlperf_submit.config import EarlierDescription
 from mlperf_submit.errors import BadInput
 
 _FIX = "Give a system's JSON file from the systems/ folder of a submission, or mlperf-sysinfo's."
-_PROVENANCE = ("mlperf_sysinfo", "mlc_scripts_version")  # of the capture, and not of the system
+# These are about a capture or a submission, and not about its system. Carried over, is_network
+# would fail every division that can be run here.
+_NOT_THE_SYSTEMS = ("mlperf_sysinfo", "mlc_scripts_version", "is_network", "system_id")
+_COUNTS = ("number_of_nodes", "accelerators_per_node")
 _RENAMED = {  # in mlperf-sysinfo's nested form
     "serving_framework": "framework",
     "accelerator_memory_type": "accelerator_memory_configuration",
@@ -19,10 +23,10 @@ _RENAMED = {  # in mlperf-sysinfo's nested form
 
 
 def read_earlier(path: Path) -> EarlierDescription:
-    """Keep every field that says something, those of networks and of power too."""
+    """Keep every field that says something, those of network cards and of power too."""
     text = read_text(path, MAX_MIB)
     try:
-        data = json.loads(text, parse_float=str, parse_int=str)
+        data = json.loads(text, parse_float=str, parse_int=str, parse_constant=lambda _: None)
         values = _values(data) if isinstance(data, dict) else {}
     except json.JSONDecodeError as error:
         raise BadInput(f"This is not valid JSON: {error.msg}.", _FIX, path, error.lineno) from None
@@ -40,18 +44,26 @@ def read_earlier(path: Path) -> EarlierDescription:
 def _values(data: dict[str, Any]) -> dict[str, str]:
     if isinstance(data.get("node_types"), list):
         return _from_node_types(data)
-    return {name: _text(name, value) for name, value in data.items() if name not in _PROVENANCE}
+    own = (name for name in data if name not in _NOT_THE_SYSTEMS)
+    return {_readable(name): _text(name, data[name]) for name in own}
 
 
 def _text(name: str, value: object) -> str:
     """Write a value as one text, which is empty for a placeholder. Some list their software."""
     if isinstance(value, dict):
         parts = {key: _text(key, one) for key, one in value.items()}
-        return ", ".join(f"{key} {part}" for key, part in parts.items() if part)
+        return ", ".join(f"{_readable(key)} {part}" for key, part in parts.items() if part)
     if isinstance(value, list):
         return ", ".join(filter(None, (_text(name, one) for one in value)))
-    stated = str(value or "").replace(layout.REHEARSAL_NOTE, "").strip()
+    stated = _readable(str(value or "")).replace(layout.REHEARSAL_NOTE, "").strip()
+    if name in _COUNTS:
+        stated = re.sub(r"^(\d+)\.0+$", r"\1", stated)  # as a spreadsheet writes it
     return "" if schemas.is_placeholder(stated, name) else stated
+
+
+def _readable(text: str) -> str:
+    """JSON can escape half of a character, which no file can then be written with."""
+    return text.encode(errors="replace").decode()
 
 
 def _from_node_types(data: dict[str, Any]) -> dict[str, str]:
