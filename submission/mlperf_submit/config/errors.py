@@ -31,11 +31,7 @@ def as_one(document: Document, errors: Sequence[BadInput]) -> BadInput:
     distinct = list({str(error): error for error in errors}.values())
     if len(distinct) == 1:
         return distinct[0]
-    placed = [
-        document.error(e.keys, str(e), e.fix) if isinstance(e, _InNamedFile) else e
-        for e in distinct
-    ]
-    placed.sort(key=lambda error: error.line or 0)
+    placed = sorted((_at_a_line(document, e) for e in distinct), key=lambda error: error.line or 1)
     message = f"There are {len(placed):,} problems in {document.path}."
     if len(placed) > MOST_LISTED:
         message += f" These are the first {MOST_LISTED}."
@@ -44,3 +40,9 @@ def as_one(document: Document, errors: Sequence[BadInput]) -> BadInput:
     joined = BadInput(f"{message}\n\n{listed}\n", fix)
     joined.__cause__ = ExceptionGroup("problems", placed)  # for `checklist.parts_of`
     return joined
+
+
+def _at_a_line(document: Document, error: BadInput) -> BadInput:
+    if isinstance(error, _InNamedFile):
+        return document.error(error.keys, str(error), error.fix)
+    return BadInput(error.message, error.fix, error.path, error.line or 1)

@@ -92,7 +92,12 @@ def load_system(path: Path, *, rehearse: bool = False, simulate: bool = False) -
     system = _system(document, data, rehearse, simulate)
     if errors:
         raise as_one(document, [*errors, *system.broken_rules])
-    return system
+    # Nobody reads the list after this, so an error that is found later must be raised.
+    own_engines = {
+        name: replace(own, document=replace(own.document, errors=None))
+        for name, own in system.own_engines.items()
+    }
+    return replace(system, document=replace(document, errors=None), own_engines=own_engines)
 
 
 def system_from_text(text: str, path: Path, *, rehearse: bool) -> System:
