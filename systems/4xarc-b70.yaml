@@ -1,5 +1,5 @@
-# Four Intel Arc Pro B70: Intel's v6.1 system 1-node-4x-BMG-B70, with its four benchmarks. The images
-# are from its READMEs, and the rates and the engine settings from its run scripts for this card.
+# Four Intel Arc Pro B70: Intel's v6.1 system 1-node-4x-BMG-B70, with its four benchmarks. The
+# images are from its READMEs, and the rates and engine settings from its run scripts for this card.
 # Each image has Intel's own vLLM, which reads the variables that the pinned one lacks.
 #
 # Two things of theirs are not settings of a server:
@@ -102,7 +102,7 @@ benchmarks:
         target_qps: 1
         engine:
           env: {VLLM_XPU_ENABLE_XPU_GRAPH: 0}
-        # Intel's accuracy run has Server's three sizes. Here all of a scenario's runs share a server.
+        # Intel's accuracy run has Server's three sizes. Here a scenario's runs share a server.
         vllm:
           max-num-seqs: 512
           max-num-batched-tokens: 2048

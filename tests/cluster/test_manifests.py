@@ -9,6 +9,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
+from mlperf_submit.checklist import parts_of
 from mlperf_submit.config.load import find_system_file, load_system
 from mlperf_submit.engines.kubernetes.manifests import as_yaml, first_stack
 from mlperf_submit.engines.kubernetes.objects import owner_of
@@ -127,7 +128,8 @@ def test_a_wrong_key_is_refused_at_its_line(project, settings, change, key, said
         first_stack(project.load())
     assert said in f"{caught.value} {caught.value.fix}"
     assert "hf_value" not in str(caught.value)
-    assert project.path.read_text().splitlines()[caught.value.line - 1].strip().startswith(key)
+    error = next(one for one in parts_of(caught.value) if said in f"{one} {one.fix}")
+    assert project.path.read_text().splitlines()[error.line - 1].strip().startswith(key)
 
 
 @given(st.from_regex(r"[A-Za-z0-9][A-Za-z0-9._+-]{0,99}", fullmatch=True))

@@ -61,7 +61,15 @@ def edited(document: Document, run: PlannedRun, settings: Settings) -> str:
             (value,) = editor.load(_spelt(value))
             _put(mapping, name, value)
     editor.dump_all([root, *rest], written := io.StringIO())
-    return "".join(lines[:first]) + written.getvalue()
+    return "".join(lines[:first]) + _wrapped_as_before(document.text, written.getvalue())
+
+
+def _wrapped_as_before(before: str, after: str) -> str:
+    """ruamel.yaml joins the lines of a long list in brackets."""
+    for found in re.finditer(r"^( *[\w.-]+: )\[([\w\s,.-]+)\]", before, re.MULTILINE):
+        joined = f"\n{found[1]}[{', '.join(found[2].replace(',', ' ').split())}]"
+        after = after.replace(joined, f"\n{found[0]}", 1)
+    return after
 
 
 def _spelt(value: object) -> str:
