@@ -229,3 +229,9 @@ def test_wrong_turns_are_found_before_anything_is_built(patched, keys, files, sa
     with pytest.raises(BadInput) as caught:
         patched.load()
     assert re.search(said, f"{caught.value} {caught.value.fix}"), caught.value
+
+
+def test_the_errors_of_all_files_come_at_once(patched):
+    patched.engine.update(patches=["lost.patch", "steps", "a.patch"], build_context="lost")
+    with pytest.raises(BadInput, match=r"(?s)3 problems.*lost\.patch.*not a patch.*no folder"):
+        patched.load()

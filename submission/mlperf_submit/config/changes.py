@@ -13,6 +13,7 @@ from mlperf_check.document import Document, Keys
 from mlperf_check.files import read_text
 from mlperf_check.manifest import fingerprint
 from mlperf_submit.config import EngineConfig, patch
+from mlperf_submit.config.errors import named_by
 from mlperf_submit.config.secrets import find_in_prose, find_shapes
 from mlperf_submit.config.values import locate
 from mlperf_submit.digests import checksum
@@ -34,18 +35,24 @@ _MOST_MIB = 32
 
 def read(document: Document, engine: Mapping[str, Any]) -> dict[str, Any]:
     """Give the fields of an `EngineConfig` that tell of changes."""
-    written = enumerate(engine.get("patches", ()))
-    patches = [_file(document, ("engine", "patches", n), name) for n, name in written]
-    changed = [change for name in patches for change in _changes_in(Path(name))]
-    if patches and not any(change.is_installed for change in changed):
+    patches, changed = [], []
+    for number, written in enumerate(engine.get("patches", ())):
+        with named_by(document, keys := ("engine", "patches", number)):
+            changed += _changes_in(path := _file(document, keys, written))
+            patches.append(str(path))
+    is_whole = document.is_whole(("engine", "patches"))
+    if patches and is_whole and not any(change.is_installed for change in changed):
         message = "These patches change nothing under vllm/, so they would have no effect."
-        raise document.error(("engine", "patches"), message, "Remove them, or name the right ones.")
+        fix = "Remove them, or name the right ones."
+        document.note(document.error(("engine", "patches"), message, fix))
     steps = context = None
     if "build_steps" in engine:
-        steps = _file(document, ("engine", "build_steps"), engine["build_steps"])
-        _check_steps(Path(steps))
+        with named_by(document, at := ("engine", "build_steps")):
+            _check_steps(path := _file(document, at, engine["build_steps"]))
+            steps = str(path)
     if "build_context" in engine:
-        context = _context(document, engine)
+        with document.noting():
+            context = _context(document, engine)
     paths = {"patches": patches, "build_steps": steps, "build_context": context}
     return paths | {"changes": _digests(patches, steps, context)}
 
@@ -87,18 +94,18 @@ def context_files(folder: Path) -> dict[str, Path]:
     return dict(sorted(found.items()))
 
 
-def _file(document: Document, keys: Keys, written: str) -> str:
+def _file(document: Document, keys: Keys, written: str) -> Path:
     path = locate(document, written)
     if path.is_dir():
         raise document.error(keys, f"{written} is a folder.", "Name each file, in its order.")
     if not path.is_file():
         raise document.error(keys, f"There is no file {path}.", "Correct the path.")
-    return str(path)
+    return path
 
 
 def _context(document: Document, engine: Mapping[str, Any]) -> str:
     keys, folder = ("engine", "build_context"), locate(document, engine["build_context"])
-    if "build_steps" not in engine:
+    if "build_steps" not in engine and not document.is_refused(("engine", "build_steps")):
         message = "build_context holds the files of build_steps, which is missing."
         raise document.error(keys, message, "Add build_steps, or remove this.")
     if not folder.is_dir():

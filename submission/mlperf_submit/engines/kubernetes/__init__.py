@@ -90,8 +90,9 @@ def _read_cluster(
 ) -> dict[str, Any]:
     """Gives the fields of a `ClusterConfig`. What the rules forbid is added to `broken`."""
     data = dict(top["engine"].get("cluster", {}))
-    for keys, message, fix in _conflicts(top["engine"], data):
-        raise document.error(keys, message, fix)
+    if all(document.is_whole((*AT, key)) for key in ("form", "attach", "url", "volumes")):
+        for keys, message, fix in _conflicts(top["engine"], data):
+            document.note(document.error(keys, message, fix))
     if "url" in data:
         data["url"] = data["url"].rstrip("/").removesuffix("/v1")
     if prefill := data.get("prefill"):
@@ -114,10 +115,10 @@ def prefix_refusal(document: Document) -> BadInput:
 
 
 def _conflicts(engine: dict[str, Any], data: dict[str, Any]) -> Iterator[tuple[Keys, str, str]]:
-    for key in changes.KEYS:
-        if engine.get(key) and "base_image" not in engine:
-            fix = "Name that as engine.base_image. cluster.image is then what `build` makes of it."
-            yield ("engine", key), f"{key} needs an image to start from.", fix
+    changed = [key for key in changes.KEYS if engine.get(key)]
+    if changed and "base_image" not in engine:
+        fix = "Name that as engine.base_image. cluster.image is then what `build` makes of it."
+        yield ("engine", changed[0]), f"{changed[0]} needs an image to start from.", fix
     for place, volume in data.get("volumes", {}).items():
         if ("claim" in volume) == ("host_path" in volume):
             yield (*AT, "volumes", place), "A volume has a claim or a host_path.", "Give one."
@@ -139,4 +140,4 @@ def _conflicts(engine: dict[str, Any], data: dict[str, Any]) -> Iterator[tuple[K
     images = ("image", "picker_image") if form in _FORM_KEYS["picker_image"] else ("image",)
     for key in images:
         if key not in data:
-            yield AT, f"cluster.{key} is missing.", "Add it, as NAME@sha256:DIGEST."
+            yield (*AT, key), f"cluster.{key} is missing.", "Add it, as NAME@sha256:DIGEST."
