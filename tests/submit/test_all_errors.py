@@ -32,7 +32,7 @@ system:
 engine:
   kind: local
   retries: 1 | retries: many | must be a whole number
-  start_seconds: 9 | base_image: vllm | for the container engine
+  start_seconds: 9 | base_image: vllm | for the container or
   replicas: 2
   numa: [0, 0] | numa: [0] | 2 replica(s), and 1 NUMA
   cpus: [0, 1] | cpus: [0, 3-1] | 3-1 holds no processor
