@@ -159,6 +159,8 @@ def _failed_replacements(
     for candidate in candidates:
         attempts[candidate.run.place] = (candidate.attempt, *attempts.get(candidate.run.place, ()))
     after = replace(snapshot, attempts=attempts)
+    for candidate in candidates:  # which replaces a choice
+        after = after.with_choice(candidate.run.place, system.mode.value, None)
     plan = Plan(resolve(system, after, store.root / "stand-ins", Progress()), after)
     for candidate in displacing:
         if problem := _why_not_good(plan, candidate):

@@ -73,6 +73,7 @@ def import_runs(
                 candidate.attempt.folder, folder, copy_function=shutil.copyfile, dirs_exist_ok=True
             )
             store.commit(folder, Record(key=candidate.attempt.record.key))
+            store.save_choice(candidate.run.place, system.mode.value, None)
     for warning in checklist.items["logs"].warnings:
         Progress().warn(warning)
     new = {candidate.run.name for candidate in candidates}

@@ -4,18 +4,20 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from mlperf_check.rounds.types import Score
 from mlperf_submit.audit import judged_against
-from mlperf_submit.campaign import offline_length, recall
+from mlperf_submit.campaign import attempts, offline_length, recall
+from mlperf_submit.campaign.attempts import Counted
 from mlperf_submit.campaign.inputs import role_of
 from mlperf_submit.campaign.rate_search import USUAL_COST
 from mlperf_submit.campaign.resolve import RATE_IF_UNKNOWN, Campaign
 from mlperf_submit.campaign.runs import SLACK, PlannedRun, runs_of
 from mlperf_submit.pace import Pace
-from mlperf_submit.runs import PERFORMANCE, PROBE, SCORED_KINDS, Run, is_timed
+from mlperf_submit.runs import PERFORMANCE, PROBE, SCORED_KINDS, Place, Run, is_timed
 from mlperf_submit.store.key import IMAGE_CACHE, RATE, Difference, Key, differences, explain
 from mlperf_submit.store.records import Judged, Search
 from mlperf_submit.store.runs import Attempt, Snapshot
-from mlperf_submit.store.status import Row, State
+from mlperf_submit.store.status import AttemptRow, Row, State
 from mlperf_submit.workloads.base import INTERACTIVE
 
 _RESTART_SECONDS = 300  # a large model's, since that is where the order matters
@@ -27,6 +29,7 @@ HEADROOM = {PROBE: 1.15, PERFORMANCE: 1.05}
 class Plan:
     campaign: Campaign
     snapshot: Snapshot
+    repeats: frozenset[Place] = frozenset()  # the finished runs that are to be made once more
 
     @property
     def runs(self) -> list[PlannedRun]:
@@ -34,14 +37,40 @@ class Plan:
         return recall.needed(system, self.snapshot, runs_of(system))
 
     def missing(self, runs: Sequence[PlannedRun]) -> list[PlannedRun]:
-        return [run for run in runs if not self.finished(run)]
+        """Those that are still to be made, for the first time or once more."""
+        return [run for run in runs if run.place in self.repeats or not self.finished(run)]
 
     def imported(self, run: PlannedRun) -> Attempt | None:
         return recall.imported(self.campaign.system, self.snapshot, run)
 
     def finished(self, run: PlannedRun) -> Attempt | None:
         """The attempt that counts, if there is one."""
-        return self.imported(run) or next((a for a in self._current(run) if a.is_finished), None)
+        counted = self.counted(run)
+        return counted.attempt if counted else None
+
+    def counted(self, run: PlannedRun) -> Counted | None:
+        """The attempt that counts, and why."""
+        chosen = self.chosen(run)
+        if imported := self.imported(run):
+            is_chosen = imported.number == chosen
+            return Counted(imported, attempts.CHOSEN if is_chosen else "it is the latest import")
+        return attempts.counted(self._current(run), chosen, score_of(run))
+
+    def chosen(self, run: PlannedRun) -> int | None:
+        """The number of the attempt that the user chose. It may have gone stale since."""
+        return self.snapshot.chosen(run.place, self.campaign.scale.mode.value)
+
+    def attempt(self, run: PlannedRun, number: int) -> Attempt | None:
+        own = self.snapshot.attempts.get(run.place, ())
+        return next((attempt for attempt in own if attempt.number == number), None)
+
+    def history(self, run: PlannedRun) -> list[AttemptRow]:
+        """Every attempt at a run, the earliest first."""
+        own = self.snapshot.attempts.get(run.place, ())
+        key = self.key(run) if own else None
+        stale = {attempt.number: self._why_stale(attempt, run, key) for attempt in own}
+        counted, chosen = self.counted(run), self.chosen(run)
+        return attempts.listed(self.snapshot, run.place, score_of(run), stale, counted, chosen)
 
     def is_unscored(self, run: PlannedRun) -> bool:
         """Whether a run is finished and lacks its scores, and the data for those is not here."""
@@ -75,7 +104,11 @@ class Plan:
             return search.rate_within(run.scenario.search_minutes) if search else None
         scored = self.finished(run.sibling(PERFORMANCE))
         if scored and scored.record.target and is_timed(run.kind) and run.kind != PROBE:
-            return scored.record.target  # an audit test is compared with a run of its own length
+            if run.kind != PERFORMANCE:  # an audit test is compared with a run of its own length
+                return scored.record.target
+            # A repeat is as long too, unless it would then be in danger of ending too early.
+            fastest = max(attempt.record.rate or 0 for attempt in self._current(run))
+            return max(scored.record.target, float(f"{fastest * HEADROOM[PERFORMANCE]:.4g}"))
         measured = [
             attempt.record.rate * headroom
             for kind, headroom in HEADROOM.items()
@@ -91,13 +124,15 @@ class Plan:
 
     def pace(self, run: PlannedRun) -> Pace | None:
         """The pace of the largest Offline run that was timed with its scenario's settings."""
-        attempts = (a for kind in (PROBE, PERFORMANCE) for a in self._current(run.sibling(kind)))
-        paces = filter(None, (attempt.record.pace for attempt in attempts))
+        timed = (a for kind in (PROBE, PERFORMANCE) for a in self._current(run.sibling(kind)))
+        paces = filter(None, (attempt.record.pace for attempt in timed))
         return max(paces, key=lambda pace: pace.samples, default=None)
 
     def needs_a_probe(self, run: PlannedRun) -> bool:
         """Whether a run's rate is `auto`, and no probe has shown enough to size it by."""
         if run.scenario.target_qps or run.scenario.is_searched:
+            return False
+        if run.kind == PERFORMANCE and (scored := self.finished(run)) and scored.record.rate:
             return False
         if not (probe := self.finished(run.sibling(PROBE))):
             return True
@@ -166,6 +201,9 @@ class Plan:
         finished = self.finished(run)
         attempt = finished or next(iter(self._current(run)), None)
         state, note = _standing(attempt) if attempt else self._why_missing(run)
+        if finished and self._awaits_a_verdict(run, finished):
+            state = "imported" if finished.is_imported else "done"
+            note = "to be judged again, against the attempts that count now"
         trials = []
         if run.kind == PERFORMANCE and (search := self.search(run)):
             note = "; ".join(filter(None, (note, search.summary)))
@@ -175,10 +213,11 @@ class Plan:
         return Row(
             *run.place,
             state="running" if is_running else state,
-            seconds=None if finished else self.seconds(run),
+            seconds=self.seconds(run) if self.missing([run]) else None,
             note=note,
             trials=trials,
             attempt=attempt.number if attempt else None,
+            attempts=self.history(run),
         )
 
     def rows_in_order(self) -> list[Row]:
@@ -193,22 +232,58 @@ class Plan:
         key = self.key(run)
         if not stale or not key or (run.kind == PERFORMANCE and self.search(run)):
             return "not run yet", ""
-        found = _differences(stale, run, key)
-        if run.scenario.is_searched:  # whose rate is unknown because of the other changes
-            found = [one for one in found if one.entry != RATE] or found
-        return "stale", _against_the_rules(stale, run, found) or explain(found)
+        return "stale", _what_changed(stale, run, key)
+
+    def _why_stale(self, attempt: Attempt, run: PlannedRun, key: Key | None) -> str:
+        """Say why an attempt is not of this campaign as it is now. It is empty if it is."""
+        system, made = self.campaign.system, attempt.record.key
+        if made.mode != self.campaign.scale.mode.value:
+            return attempts.of_another_mode(made.mode)
+        if attempt.is_imported:
+            its_round = made.imported.get("round")
+            return "" if its_round == system.round.name else f"it was imported for {its_round}"
+        if change := self.campaign.change(run):
+            return change
+        if not key:
+            return "its model or its data is not at hand, to compare it with"
+        changed = [one.entry for one in _differences(attempt, run, key)]
+        if changed == [RATE] and (search := self.search(run)):
+            rate = float(made.loadgen[RATE[1]])
+            if any(trial.full and trial.rate == rate for trial in search.trials):
+                return f"it is the rate search's trial at {rate:g} a second"
+        return _what_changed(attempt, run, key)
+
+    def _awaits_a_verdict(self, run: PlannedRun, attempt: Attempt) -> bool:
+        """Whether an audit test's last verdict was against an attempt that no longer counts."""
+        against = attempt.judgement.against if attempt.judgement else {}
+        now = {kind: self.finished(run.sibling(kind)) for kind in against}
+        return any(other and other.number != against[kind] for kind, other in now.items())
 
     def _own(self, run: PlannedRun) -> list[Attempt]:
         """The attempts that were made here in this mode, the latest first."""
-        attempts, mode = self.snapshot.attempts.get(run.place, ()), self.campaign.scale.mode.value
-        return [a for a in attempts if not a.is_imported and a.record.key.mode == mode]
+        every, mode = self.snapshot.attempts.get(run.place, ()), self.campaign.scale.mode.value
+        return [a for a in every if not a.is_imported and a.record.key.mode == mode]
 
     def _current(self, run: PlannedRun) -> list[Attempt]:
         """The attempts that were made with everything as it is now."""
-        attempts = self._own(run)
-        if not attempts or self.campaign.change(run) or not (key := self.key(run)):
+        own = self._own(run)
+        if not own or self.campaign.change(run) or not (key := self.key(run)):
             return []
-        return [attempt for attempt in attempts if not _differences(attempt, run, key)]
+        return [attempt for attempt in own if not _differences(attempt, run, key)]
+
+
+def score_of(run: PlannedRun) -> Score | None:
+    """What ranks a run's attempts. Only those of a performance run are ranked."""
+    return run.benchmark.rules.score(run.scenario.name) if run.kind == PERFORMANCE else None
+
+
+def _what_changed(attempt: Attempt, run: PlannedRun, key: Key) -> str:
+    found = _differences(attempt, run, key)
+    if run.scenario.is_searched:  # whose rate is unknown because of the other changes
+        found = [one for one in found if one.entry != RATE] or found
+    if not found:
+        return ""
+    return _against_the_rules(attempt, run, found) or explain(found)
 
 
 def _differences(attempt: Attempt, run: PlannedRun, key: Key) -> list[Difference]:
@@ -237,7 +312,7 @@ def _standing(attempt: Attempt) -> tuple[State, str]:
     if record.failure:
         return "failed", record.failure
     if attempt.damaged:
-        return "stale", f"its logs were changed or lost: {', '.join(attempt.damaged)}"
+        return "stale", attempts.damage(attempt)
     if judgement and judgement.outcome is Judged.FAILED:
         return "failed", f"It {judgement.note}."
     state: State = "imported" if attempt.is_imported else "done"

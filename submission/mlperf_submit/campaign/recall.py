@@ -28,12 +28,16 @@ _LIMIT_IN_THE_RULES = 20_000
 
 def imported(system: System, snapshot: Snapshot, run: PlannedRun) -> Attempt | None:
     """The imported attempt that counts. It stands for as long as the mode and the round do."""
-    for attempt in snapshot.attempts.get(run.place, ()):
+    chosen, latest = snapshot.chosen(run.place, system.mode.value), None
+    for attempt in (a for a in snapshot.attempts.get(run.place, ()) if a.is_finished):
         key = attempt.record.key
-        made_for = (key.mode, key.imported.get("round"))
-        if attempt.is_finished and made_for == (system.mode.value, system.round.name):
-            return attempt
-    return None
+        if (key.mode, key.imported.get("round")) == (system.mode.value, system.round.name):
+            if attempt.number == chosen:
+                return attempt
+            latest = latest or attempt
+        elif attempt.number == chosen and not attempt.is_imported:
+            return None
+    return latest
 
 
 def needed(system: System, snapshot: Snapshot, runs: Sequence[PlannedRun]) -> list[PlannedRun]:
@@ -98,7 +102,8 @@ class Records:
             return config
         own = [attempt for attempt in self._own if attempt.place.benchmark == config.name]
         limits = {attempt.record.key.request.get("max_tokens") for attempt in own}
-        has_failed = any(a.judgement and a.judgement.outcome is Judged.FAILED for a in own)
+        failed = [a for a in own if a.judgement and a.judgement.outcome is Judged.FAILED]
+        has_failed = {a.place for a in failed} - {a.place for a in own if a not in failed}
         if limits != {str(_LIMIT_IN_THE_RULES)} or has_failed:
             return config
         rules = msgspec.structs.replace(config.rules, max_new_tokens=_LIMIT_IN_THE_RULES)

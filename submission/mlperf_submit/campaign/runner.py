@@ -222,6 +222,10 @@ class Runner:
                         record = msgspec.structs.replace(
                             record, evidence=evidence, rate=result.rate, pace=pace
                         )
+                if run.kind == PERFORMANCE:
+                    record = msgspec.structs.replace(
+                        record, outcome=result.outcome, score=result.score
+                    )
                 result = self._held_to_the_scale(settings, result, too_small)
                 if result.failure:
                     self.store.reject(folder, record, result.failure.message)

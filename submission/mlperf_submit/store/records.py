@@ -66,10 +66,26 @@ class Record(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     target: float | None = None  # the samples a second that it was sized for
     rate: float | None = None  # and that it reached
     pace: Pace | None = None  # of an Offline run
+    outcome: Outcome | None = None  # of a performance run. A rehearsal keeps an INVALID one.
+    score: float | None = None  # of a performance run, as the load generator logs it
     failure: str | None = None
     machine: Machine | None = None
     model: ModelFacts | None = None
     data: DataFacts | None = None
+
+
+class Choices(Struct, frozen=True, kw_only=True):
+    """The attempts that the user has chosen for one scenario's runs."""
+
+    format: Literal[1] = 1
+    attempts: dict[str, dict[str, int]] = {}  # by mode, and then by kind of run
+
+    def changed(self, mode: str, kind: str, number: int | None) -> "Choices":
+        """The choices with one more, or with None one fewer."""
+        own = {other: n for other, n in self.attempts.get(mode, {}).items() if other != kind}
+        if number is not None:
+            own[kind] = number
+        return Choices(attempts={m: one for m, one in {**self.attempts, mode: own}.items() if one})
 
 
 class Judged(StrEnum):

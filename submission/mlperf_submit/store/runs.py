@@ -3,23 +3,26 @@
 Every attempt at a run keeps its folder, and is finished once it has a run.json.
 """
 
+import dataclasses
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from filelock import FileLock, Timeout
 from msgspec.structs import replace
 
 from mlperf_check import layout, manifest
+from mlperf_check.logs import DetailLog, read_detail
 from mlperf_submit.digests import checksum
 from mlperf_submit.errors import BadInput, NotReady
 from mlperf_submit.files import format_of, read_record, sync, write_record
 from mlperf_submit.processes import stop_leftovers
-from mlperf_submit.runs import ENDPOINTS_FILES, PROBE, Place, logs_answers
+from mlperf_submit.runs import ENDPOINTS_FILES, PERFORMANCE, PROBE, Outcome, Place, logs_answers
 from mlperf_submit.store import format1
-from mlperf_submit.store.records import Judgement, Record, Search, StudyResult
+from mlperf_submit.store.records import Choices, Judgement, Record, Search, StudyResult
 from mlperf_submit.store.status import REWRITE, Summary
 
 FORMAT = 2
@@ -28,6 +31,7 @@ MEASUREMENTS = "measurements.json"  # likewise
 
 _HEADER, _SUMMARY = "store.json", "summary.json"
 _FINISHED, _FAILED, _JUDGEMENT = "run.json", "failed.json", "judgement.json"
+_CHOICES = "choices.json"
 _NEEDED = (*layout.RUN_LOGS, layout.USER_CONF, layout.AUDIT_CONFIG, MEASUREMENTS)
 _RESTORE = "Restore it from a copy. Or delete {}, and that work is done again."
 
@@ -38,6 +42,9 @@ class Attempt:
     record: Record
     damaged: tuple[str, ...] = ()  # its files that are lost, or are not as they were recorded
     judgement: Judgement | None = None  # the latest
+    is_set_aside: bool = False  # it had finished, and was failed for its verdict
+    # The detail log of a performance run whose record has no score: an old one, or an import.
+    log: DetailLog | None = field(default=None, compare=False, repr=False)
 
     @property
     def place(self) -> Place:
@@ -50,6 +57,19 @@ class Attempt:
     @property
     def is_finished(self) -> bool:
         return not self.record.failure and not self.damaged
+
+    @property
+    def outcome(self) -> Outcome | None:
+        """The load generator's verdict on a performance run, if it gave one."""
+        if self.log and (validity := self.log.get("result_validity")):
+            return Outcome.VALID if validity == "VALID" else Outcome.INVALID
+        return self.record.outcome
+
+    def score(self, key: str) -> float | None:
+        """A performance run's score as it was logged. `key` is its name in the detail log."""
+        with suppress(BadInput):
+            return self.log.number(key) if self.log else self.record.score
+        return None
 
     @property
     def is_imported(self) -> bool:
@@ -84,12 +104,29 @@ class Attempt:
         return read_record(self.folder / MEASUREMENTS, dict[str, str], "") or {}
 
 
+class Unfinished(NamedTuple):
+    """An attempt that was interrupted, or is under way, and so has no record."""
+
+    folder: Path
+    time: float  # when a file was last added to it
+
+
 @dataclass(frozen=True)
 class Snapshot:
     """A store's attempts and searches at one moment. Each run's latest attempt is its first."""
 
     attempts: Mapping[Place, tuple[Attempt, ...]] = field(default_factory=dict)
     searches: Mapping[tuple[str, str], tuple[Search, ...]] = field(default_factory=dict)
+    choices: Mapping[tuple[str, str], Choices] = field(default_factory=dict)
+    unfinished: Mapping[Place, tuple[Unfinished, ...]] = field(default_factory=dict)
+
+    def chosen(self, place: Place, mode: str) -> int | None:
+        """The number of the attempt that the user has chosen for a run."""
+        return self.choices.get(place[:2], Choices()).attempts.get(mode, {}).get(place.kind)
+
+    def with_choice(self, place: Place, mode: str, number: int | None) -> "Snapshot":
+        own = self.choices.get(place[:2], Choices()).changed(mode, place.kind, number)
+        return dataclasses.replace(self, choices={**self.choices, place[:2]: own})
 
     def finished(self) -> list[Attempt]:
         """Every finished attempt that could go into a tree."""
@@ -151,20 +188,28 @@ class Store:
         self, snapshot: Snapshot, benchmark: str, scenario: str, earlier: format1.Reader
     ) -> Snapshot:
         folder = self.root / self.runs / benchmark / scenario
-        attempts = dict(snapshot.attempts)
+        attempts, unfinished = dict(snapshot.attempts), dict(snapshot.unfinished)
         for kind in sorted(folder.glob("*/")):
-            found = (_read_attempt(numbered, earlier) for numbered in _numbered(kind))
-            attempts[Place(benchmark, scenario, kind.name)] = tuple(filter(None, found))
+            place = Place(benchmark, scenario, kind.name)
+            found = {numbered: _read_attempt(numbered, earlier) for numbered in _numbered(kind)}
+            attempts[place] = tuple(filter(None, found.values()))
+            unrecorded = (numbered for numbered, attempt in found.items() if not attempt)
+            unfinished[place] = tuple(Unfinished(one, one.stat().st_mtime) for one in unrecorded)
         paths = sorted(folder.glob("search-*.json"))
         paths += sorted((self.root / "searches" / benchmark / scenario).glob("*.json"))
         searches = (read_record(path, Search, _RESTORE.format("it")) for path in paths)
         own = tuple(map(format1.search, filter(None, searches)))
-        return Snapshot(attempts, {**snapshot.searches, (benchmark, scenario): own})
+        choices = {**snapshot.choices, (benchmark, scenario): _read_choices(folder)}
+        return Snapshot(
+            attempts, {**snapshot.searches, (benchmark, scenario): own}, choices, unfinished
+        )
 
     def new_attempt(self, place: Place) -> Path:
         parent = self.root.joinpath(self.runs, *place)
-        latest = max((int(folder.name) for folder in _numbered(parent)), default=0)
-        (folder := parent / str(latest + 1)).mkdir(parents=True)
+        numbers = [int(folder.name) for folder in _numbered(parent)]
+        # A new attempt must not inherit the choice of one whose folder was deleted.
+        numbers += [own.get(place.kind, 0) for own in _read_choices(parent.parent).attempts.values()]
+        (folder := parent / str(max(numbers, default=0) + 1)).mkdir(parents=True)
         return folder
 
     def commit(self, folder: Path, record: Record) -> None:
@@ -185,6 +230,13 @@ class Store:
 
     def save_judgement(self, attempt: Attempt, judgement: Judgement) -> None:
         write_record(attempt.folder / _JUDGEMENT, judgement)
+
+    def save_choice(self, place: Place, mode: str, number: int | None) -> None:
+        """Keep the user's choice of an attempt. None removes it."""
+        folder = self.root.joinpath(self.runs, *place[:2])
+        before = _read_choices(folder)
+        if (after := before.changed(mode, place.kind, number)) != before:
+            write_record(folder / _CHOICES, after)
 
     def save_search(self, place: Place, search: Search) -> None:
         """Keep a search beside its runs, and a copy of it as the one that is in use."""
@@ -239,7 +291,19 @@ def _read_attempt(folder: Path, earlier: format1.Reader) -> Attempt | None:
     assert record
     files = {n: d for n, d in record.files.items() if _is_needed(n, folder.parent.name)}
     damaged = tuple(name for name, digest in files.items() if not _holds(folder / name, digest))
-    return Attempt(folder, replace(record, files=files), damaged, _read_judgement(folder))
+    is_set_aside = path.name == _FAILED and (folder / _FINISHED).exists()
+    log, has_ended = None, record.rate or not record.failure
+    if folder.parent.name == PERFORMANCE and has_ended and record.outcome is None:
+        with suppress(BadInput):  # it is damaged, or of mlcommons/endpoints
+            log = read_detail(folder)
+    record = replace(record, files=files)
+    return Attempt(folder, record, damaged, _read_judgement(folder), is_set_aside, log)
+
+
+def _read_choices(scenario: Path) -> Choices:
+    fix = "Delete it, and make this scenario's choices again with `choose`."
+    format_of(path := scenario / _CHOICES, 1, fix)
+    return read_record(path, Choices, fix) or Choices()
 
 
 def _holds(path: Path, digest: str) -> bool:

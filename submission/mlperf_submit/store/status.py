@@ -14,14 +14,50 @@ from mlperf_check import Finding
 from mlperf_submit.errors import BadInput, Error
 from mlperf_submit.files import read_record, write_record
 from mlperf_submit.progress import Progress
+from mlperf_submit.runs import Place
 from mlperf_submit.store.records import Trial
 
 State = Literal["done", "imported", "failed", "stale", "not run yet", "running"]
+AttemptOutcome = Literal[
+    "valid", "invalid", "cut off", "passed", "not passed", "not judged", "failed", "unfinished"
+]
 Process = tuple[str, int, float]  # its host, id and start
 
 REWRITE = "Run `submit` again, which keeps the finished runs and writes it anew."
 
 _STATUS = "status.json"
+
+
+class AttemptRow(Struct, frozen=True, kw_only=True):
+    """One attempt at a run."""
+
+    number: int
+    time: str  # when it ended, in ISO 8601
+    outcome: AttemptOutcome
+    score: float | None = None  # of a performance run
+    unit: str = ""
+    note: str = ""  # why it failed, or the verdict on its answers
+    imported: bool = False
+    stale: str = ""  # why, if it is
+    chosen: bool = False
+    counts: bool = False
+    why: str = ""  # it counts
+    folder: str  # with its untruncated logs
+
+    @property
+    def standing(self) -> str:
+        """Say whether it counts or is stale, and why."""
+        if self.stale:
+            return f"{'chosen, but ' if self.chosen else ''}stale: {self.stale}"
+        return f"counts: {self.why}" if self.counts else ""
+
+    @property
+    def shown_score(self) -> str:
+        return "" if self.score is None else f"{self.score:,.6g} {self.unit}"
+
+    @property
+    def shown_time(self) -> str:
+        return f"{self.time[:10]} {self.time[11:16]} UTC"
 
 
 class Row(Struct, frozen=True):
@@ -35,6 +71,11 @@ class Row(Struct, frozen=True):
     note: str = ""  # why it is stale or failed, or what it scored
     trials: list[Trial] = []  # of the search for its rate
     attempt: int | None = None  # the one that counts, or that failed
+    attempts: list[AttemptRow] = []  # all of them, the earliest first
+
+    @property
+    def place(self) -> Place:
+        return Place(self.benchmark, self.scenario, self.kind)
 
     @property
     def is_made(self) -> bool:
