@@ -47,7 +47,7 @@ def counted(current: Sequence[Attempt], chosen: int | None, score: Score | None)
             return Counted(attempt, CHOSEN)
     found = _best(finished, score) if score else _latest(current)
     if found and len(finished) == 1:
-        return Counted(found.attempt, "it is the only one that can")
+        return Counted(found.attempt, "it is the only usable attempt")
     return found
 
 
@@ -129,7 +129,10 @@ def as_they_are_now(row: Row, snapshot: Snapshot, score: Score | None) -> Row:
     why = Counted(counts, "the last command took it") if counts and not known else None
     rows = []
     for now in listed(snapshot, row.place, score, stale, why, None):
-        saved, attempt = known.get(now.number), next((a for a in own if a.number == now.number), None)
+        saved, attempt = (
+            known.get(now.number),
+            next((a for a in own if a.number == now.number), None),
+        )
         if saved and attempt and saved.outcome != "unfinished":
             stale_now = damage(attempt) or saved.stale
             counts_now = saved.counts and not stale_now
@@ -183,7 +186,9 @@ def _note(attempt: Attempt) -> str:
     if attempt.record.failure or not attempt.judgement:
         return attempt.record.failure or ""
     others = [f"{kind} attempt {number}" for kind, number in attempt.judgement.against.items()]
-    return attempt.judgement.note + (f" (against {' and '.join(others)})" if others else "")
+    if others:
+        return f"{attempt.judgement.note} (against {' and '.join(others)})"
+    return "" if attempt.judgement.note == "passed" else attempt.judgement.note
 
 
 def _as_text(time: float) -> str:

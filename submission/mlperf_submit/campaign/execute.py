@@ -4,9 +4,10 @@ import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 
 from mlperf_submit.audit import judged_against
-from mlperf_submit.campaign import checks, weights
+from mlperf_submit.campaign import checks, reruns, weights
 from mlperf_submit.campaign.judge import NeedsInputs, judge
 from mlperf_submit.campaign.machines import lacks_software
 from mlperf_submit.campaign.paperwork import completed_record
@@ -18,10 +19,11 @@ from mlperf_submit.campaign.search import Searcher
 from mlperf_submit.campaign.setups import Setup
 from mlperf_submit.checklist import Checklist
 from mlperf_submit.engines import flag_check
-from mlperf_submit.errors import RunFailed
+from mlperf_submit.errors import Error
 from mlperf_submit.progress import duration
 from mlperf_submit.runs import PERFORMANCE, PROBE
 from mlperf_submit.store.records import Judged, Judgement
+from mlperf_submit.store.runs import Attempt
 from mlperf_submit.store.status import Packed, Status
 
 
@@ -36,6 +38,10 @@ class Executor:
     @property
     def plan(self) -> Plan:
         return self.runner.plan
+
+    @property
+    def workdir(self) -> Path:
+        return self.runner.store.root.parent
 
     def problems(self, runs: Sequence[PlannedRun]) -> Checklist:
         """All that is known to stand in the way of having these runs in a tree."""
@@ -60,6 +66,33 @@ class Executor:
             if self.plan.campaign.scale.is_timed:  # a rehearsal is itself a smoke test
                 self._smoke_test(missing).require_none()
             self._make_all(missing, "Run")
+
+    def repeat(self, runs: Sequence[PlannedRun], *, retry_failed: bool = False) -> None:
+        """Make each of the runs once: again if it is finished, and otherwise as `complete` does."""
+        repeats = reruns.repeatable(self.plan, runs, self.runner.progress)
+        self.runner.plan = replace(self.plan, repeats=repeats)
+        try:
+            self.complete(runs, retry_failed=retry_failed)
+        finally:
+            self.runner.plan = replace(self.plan, repeats=frozenset())
+            self._post()
+
+    def require_choosable(self, run: PlannedRun, number: int) -> None:
+        """Refuse an attempt that cannot count, or whose verdict would be a failure."""
+        judgement = self.judgement(run, reruns.choosable(self.plan, run, number))
+        if judgement and judgement.outcome is Judged.FAILED:
+            raise reruns.refusal(self.plan, run, number, f"it {judgement.note}.")
+
+    def choose(self, run: PlannedRun, number: int | None) -> None:
+        """Let an attempt count, or with None the default, and judge what rests on it again."""
+        self.runner.store.save_choice(run.place, self.plan.campaign.scale.mode.value, number)
+        self.runner.refresh(run)
+        for line in (reruns.what_counts(self.plan, run), *reruns.doubts(self.plan, run)):
+            self.runner.progress.note(line)
+        try:
+            self._review([run, *self._dependents(run)], retry_failed=False)
+        finally:
+            self._post()
 
     def doctor(self, *, with_smoke_runs: bool) -> Checklist:
         """Check the files and the machine. If they pass, add what only running servers show."""
@@ -126,18 +159,22 @@ class Executor:
 
     def _review(self, runs: Sequence[PlannedRun], *, retry_failed: bool) -> None:
         """Judge the finished runs. One that failed is an error, or is set aside for a retry."""
-        for run in runs:
+        failed = []
+        for run in runs:  # all of them, so that no verdict is left out of date
             judgement, attempt = self.judgement(run), self.plan.finished(run)
-            if not (attempt and judgement and judgement.outcome is Judged.FAILED):
-                continue
+            has_failed = judgement and judgement.outcome is Judged.FAILED
+            if attempt and judgement and has_failed and run.place not in self.plan.repeats:
+                failed.append((run, attempt, judgement))
+        for run, attempt, judgement in failed:
             if not retry_failed or attempt.is_imported:
-                raise self._failure(run, judgement)
+                raise reruns.failed_verdict(self.plan, run, attempt, judgement, self.workdir)
             if run.scenario.setup not in self._ready:
                 store, progress = self.runner.store, self.runner.progress
                 checks.for_running(self.plan, [run], store, progress).require_none()
                 self._set_up([run])
             self.runner.store.reject(attempt.folder, attempt.record, f"It {judgement.note}.")
             self.runner.refresh(run)
+            self._review([run], retry_failed=True)  # in place of a chosen attempt, another counts
 
     def _complete_records(self) -> None:
         """Add what they lack to the records of imported runs, and to those of format 1."""
@@ -154,7 +191,11 @@ class Executor:
         self._post()
         for run in runs:
             row, note = self.plan.row(run), self.runner.progress.note
-            if row.state == "done":
+            if warning := reruns.dormant_choice(self.plan, run):
+                note(warning)
+            if self._is_a_repeat(run):
+                note(f"{run.name}: to be made once more. Its earlier attempts are kept.")
+            elif row.state == "done":
                 note(f"{run.name}: kept")
             elif row.state == "imported":
                 note(f"{run.name}: imported")
@@ -196,10 +237,13 @@ class Executor:
                 Searcher(self.runner, scored).find(on_trial=partial(self._post, running=scored))
             finally:
                 self._post()
+            self._cross_off(scored)
             self._make(self.plan.missing([run for run in runs if run.place[:2] == place]), label)
             self._review(self._dependents(scored), retry_failed=False)
 
     def _needs_search(self, run: PlannedRun) -> bool:
+        if self._is_a_repeat(run):
+            return False
         is_its_end = run.kind == PERFORMANCE and self.plan.campaign.scale.is_timed
         return run.scenario.is_searched and (is_its_end or not self.plan.rate(run))
 
@@ -213,16 +257,47 @@ class Executor:
             outlook = f", then about {duration(later)} more" if later >= 60 else ""
             self._post(running=run)
             try:
-                self.runner.make(run, f"{label} {number} of {len(ordered)}{outlook}: {run.name}")
+                title = f"{label} {number} of {len(ordered)}{outlook}: {run.name}"
+                if self._is_a_repeat(run):
+                    self._make_again(run, title)
+                else:
+                    self.runner.make(run, title)
+                    self._cross_off(run)
                 # A new run can overturn the verdict of an audit that is judged against it.
                 self._review([run, *self._dependents(run)], retry_failed=False)
             finally:
                 self._post()
 
-    def judgement(self, run: PlannedRun) -> Judgement | None:
-        """Judge a run. Gives None for a performance run, or while one that it needs is missing."""
+    def _is_a_repeat(self, run: PlannedRun) -> bool:
+        """A run that was to be repeated is only missing, once its engine proves to have changed."""
+        return run.place in self.plan.repeats and bool(self.plan.finished(run))
+
+    def _cross_off(self, run: PlannedRun) -> None:
+        self.runner.plan = replace(self.plan, repeats=self.plan.repeats - {run.place})
+
+    def _make_again(self, run: PlannedRun, title: str) -> None:
+        try:
+            self.runner.make(run, title)
+        except Error as error:
+            error.fix = reruns.after_a_failed_repeat(self.plan, run, error.fix)
+            raise
+        self._cross_off(run)
+        new = self.plan.snapshot.attempts[run.place][0]
+        judgement = self.judgement(run, new)
+        for line in reruns.after_a_repeat(self.plan, run, self.workdir):
+            self.runner.progress.note(line)
+        if judgement and judgement.outcome is Judged.FAILED and self.plan.chosen(run):
+            raise reruns.failed_verdict(self.plan, run, new, judgement, self.workdir)
+
+    def judgement(self, run: PlannedRun, attempt: Attempt | None = None) -> Judgement | None:
+        """Judge an attempt at a run, by default the one that counts.
+
+        Gives None for a performance run, or while a run that it needs is missing.
+        """
         kinds = (run.kind, *judged_against(run.kind))
-        attempts = {kind: a for kind in kinds if (a := self.plan.finished(run.sibling(kind)))}
+        counted = {kind: self.plan.finished(run.sibling(kind)) for kind in kinds}
+        counted[run.kind] = attempt or counted[run.kind]
+        attempts = {kind: found for kind, found in counted.items() if found}
         if run.kind == PERFORMANCE or len(attempts) < len(kinds):
             return None
         if (own := attempts[run.kind]).is_endpoints:
@@ -241,14 +316,6 @@ class Executor:
     def _dependents(self, run: PlannedRun) -> list[PlannedRun]:
         tests = audits_of(self.plan.campaign.system, run.benchmark)
         return [run.sibling(test) for test in tests if run.kind in judged_against(test)]
-
-    def _failure(self, run: PlannedRun, judgement: Judgement) -> RunFailed:
-        attempt = self.plan.finished(run)
-        assert attempt
-        fix = "Change the model or its settings. To repeat the run as it was, add --retry-failed."
-        if attempt.is_imported:
-            fix = "Import another run in its place."
-        return RunFailed(f"{run.name} {judgement.note}.", fix, attempt.folder)
 
     def _post(self, running: PlannedRun | None = None) -> None:
         place = running and running.place

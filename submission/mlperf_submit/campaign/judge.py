@@ -121,9 +121,15 @@ def _audit(
         return Judgement(outcome=Judged.LEFT_TO_THE_CHECK, note=note, files=brought)
 
     def score(log: Path, only: Collection[int] | None) -> str:
-        if not inputs:
-            raise NeedsInputs
-        return inputs.scorer(run).score(log, only)
+        if inputs:
+            return inputs.scorer(run).score(log, only)
+        # TEST01's scores do not depend on the performance attempt, so `choose` needs no data.
+        earlier, baseline = attempts[run.kind].judgement, attempts.get(ACCURACY)
+        if earlier and baseline and earlier.against.get(ACCURACY) == baseline.number:
+            name = "compliance" if only is None else "baseline"
+            if text := earlier.files.get(f"accuracy/{name}_accuracy.txt"):
+                return text
+        raise NeedsInputs
 
     rules, model = run.benchmark.rules, campaign.model_facts(run)
     case = Case(

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from mlperf_check import Report, check, manifest
 from mlperf_check.rounds import Round, load_round, round_names
 from mlperf_check.subjects import opened
+from mlperf_submit.campaign.history import round_of, with_attempts
 from mlperf_submit.campaign.rehearsal import EXPECTED_CODES
 from mlperf_submit.errors import BadInput
 from mlperf_submit.report import standing
@@ -76,7 +76,7 @@ def _of_tree(path: Path, round_: Round | None, submitter: str | None) -> Subject
     near = [path.parent, *_workdirs_in(path.parent)] if digest else []
     makers = _summaries([folder for folder in near if _tarball_digest(folder) == digest])
     maker = next(iter(makers.values()), None)
-    round_ = round_ or (_round_of(maker) if maker else None)
+    round_ = round_ or (round_of(maker) if maker else None)
     report = check(path, round=round_, submitter=submitter)
     if not report.results:
         cause = next(f for f in report.errors if f.code == _NO_RESULTS)
@@ -98,7 +98,8 @@ def _subject(
 ) -> Subject:
     def recorded(result: Result) -> Result:
         place = result.system.division, result.system.id
-        own = next((c for c in campaigns if (c.system.division, c.system.id) == place), None)
+        alike = (c for c in campaigns if (c.system.division, c.system.id) == place)
+        own = next((c for c in alike if c.runs_of(result.benchmark, result.scenario)[0]), None)
         return with_records(result, own) if own else result
 
     tolerated = frozenset() if tree.reasons is None else EXPECTED_CODES
@@ -140,28 +141,21 @@ def _campaign(workdir: Path, summary: Summary | None) -> Campaign:
     store = read_store(workdir)
     status, snapshot = read_status(store.root), store.snapshot()
     if not summary:  # so far only `import`, `doctor` or `tune` has used it
-        rows = status.runs or _rows_of(snapshot)
+        rows = with_attempts(status.runs or _rows_of(snapshot), snapshot, None)
         named = (attempt.record.key.imported.get("round") for attempt in snapshot.finished())
         round_ = load_round(next((n for n in named if n and n in round_names()), round_names()[-1]))
         system = System("", "", workdir.resolve().name, {})
         return Campaign(store, system, round_, None, rows, snapshot, round_.names())
     is_live = summary.process and summary.process == status.process and status.state != "finished"
     rows = status.runs if is_live and len(status.runs) == len(summary.runs) else summary.runs
+    rows = with_attempts(rows, snapshot, summary)
     system = System(
         *(summary.division, summary.submitter, summary.system),
         *(summary.description, summary.origins, summary.files),
     )
     return Campaign(
-        store, system, _round_of(summary), summary.mode, rows, snapshot, summary.official
+        store, system, round_of(summary), summary.mode, rows, snapshot, summary.official
     )
-
-
-def _round_of(summary: Summary) -> Round:
-    if not summary.round_file:
-        return load_round(summary.round)
-    with TemporaryDirectory(prefix="mlperf-round-") as folder:
-        (path := Path(folder, f"{summary.round}.yaml")).write_text(summary.round_file, "utf-8")
-        return load_round(path)
 
 
 def _rows_of(snapshot: Snapshot) -> list[Row]:

@@ -1,8 +1,6 @@
 """Opens a system's campaign for one command, and keeps a summary of it for the report."""
 
-import os
-import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,22 +9,21 @@ from msgspec.structs import replace
 
 from mlperf_check.files import read_text
 from mlperf_submit.audit import AUDITS, judged_against
-from mlperf_submit.campaign import checks, machines
+from mlperf_submit.campaign import checks, machines, reruns
 from mlperf_submit.campaign.execute import Executor
 from mlperf_submit.campaign.plan import Plan
 from mlperf_submit.campaign.resolve import resolve
 from mlperf_submit.campaign.runner import Runner, Servers
 from mlperf_submit.campaign.runs import choose
 from mlperf_submit.checklist import Checklist, parts_of
-from mlperf_submit.config import Mode, System
+from mlperf_submit.config import System
 from mlperf_submit.errors import BadInput, Error
 from mlperf_submit.packaging.tree import write_judged
 from mlperf_submit.progress import Progress
 from mlperf_submit.store.records import Judgement
 from mlperf_submit.store.runs import open_store, read_store
-from mlperf_submit.store.status import Summary, posting_status
+from mlperf_submit.store.status import Row, Summary, posting_status
 
-_FLAGS = {Mode.REHEARSAL: ["--rehearse"], Mode.SIMULATION: ["--simulate"]}
 _MAX_ROUND_MIB = 10
 
 
@@ -77,6 +74,31 @@ def make_audits(
     return written
 
 
+def choose_attempt(
+    system: System,
+    workdir: Path,
+    only: Sequence[str | None],
+    number: int | None,
+    progress: Progress,
+) -> list[Row]:
+    """Let an attempt count, or with None the default. Gives its run and those that rest on it."""
+    if not read_store(workdir).exists:
+        raise BadInput("There is no campaign here.", "Name its folder with --workdir.", workdir)
+    with open_campaign(system, workdir, progress) as executor:
+        run, *others = choose(system, executor.plan.runs, *only)
+        if others:
+            names = ", ".join(one.name for one in (run, *others))
+            fix = "Name one with --benchmark, --scenario and --kind."
+            raise BadInput(f"Several runs fit: {names}.", fix)
+        if number is not None:
+            executor.require_choosable(run, number)
+        with summarising(executor):
+            executor.choose(run, number)
+            executor.status.outcome = reruns.what_counts(executor.plan, run)
+    scenario = (row for row in executor.status.runs if row.place[:2] == run.place[:2])
+    return [row for row in scenario if run.kind in (row.kind, *judged_against(row.kind))]
+
+
 @contextmanager
 def summarising(executor: Executor) -> Iterator[None]:
     """Save a summary now, in case the campaign is killed, and again with how the block ended."""
@@ -96,7 +118,7 @@ def summarising(executor: Executor) -> Iterator[None]:
                 _summary(executor), process=None, problems=problems, packed=executor.packed
             )
             if before and not now.packed and _still_stands(before, now, executor.plan):
-                now = before
+                now = replace(before, runs=now.runs)
             store.save_summary(now)
 
 
@@ -115,15 +137,16 @@ def _summary(executor: Executor) -> Summary:
         round_file=read_text(system.round_file, _MAX_ROUND_MIB) if system.round_file else None,
         mode=system.mode.value,
         official={benchmark.name: benchmark.official for benchmark in system.benchmarks},
-        command=_command(file, system.mode, executor.runner.store.root.parent),
+        command=reruns.command("submit", system, executor.workdir),
         runs=[plan.row(run) for run in plan.runs],
         process=executor.status.process,
     )
 
 
 def _still_stands(before: Summary, now: Summary, plan: Plan) -> bool:
-    """Whether an earlier tarball is still the last word, as it is after a mistyped `run`."""
-    is_same = (before.mode, before.files, before.runs) == (now.mode, now.files, now.runs)
+    """Whether an earlier tarball is still the last word, as after a repeat that does not count."""
+    earlier, later = ([replace(row, attempts=[]) for row in one.runs] for one in (before, now))
+    is_same = (before.mode, before.files, earlier) == (now.mode, now.files, later)
     has_tarball = bool(before.packed and before.packed.tarball)
     return has_tarball and is_same and not checks.for_packaging(plan).errors
 
@@ -134,11 +157,3 @@ def _problem(error: BaseException) -> tuple[str, str]:
         text = str(error) if isinstance(error, BadInput) else error.message
         return text.partition("\n")[0], error.fix
     return str(error) if isinstance(error, OSError) else "It was interrupted.", ""
-
-
-def _command(system_file: Path, mode: Mode, workdir: Path) -> str:
-    is_named = system_file.parent.name == "systems"
-    words = ["mlperf-submit", "submit", system_file.stem if is_named else str(system_file)]
-    if (folder := os.path.relpath(workdir)) != f"work/{system_file.stem}":
-        words += ["--workdir", str(workdir) if folder.startswith("..") else folder]
-    return shlex.join([*words, *_FLAGS.get(mode, ())])

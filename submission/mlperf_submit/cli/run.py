@@ -14,16 +14,25 @@ from mlperf_submit.cli import in_cluster, options, show
 @click.option(
     "--kind", metavar="NAME", help="Only performance, accuracy, or an audit test such as TEST06."
 )
+@click.option(
+    "--again", is_flag=True, help="Make finished runs once more. Earlier attempts are kept."
+)
 @options.campaign
 @options.this_machine
 @options.retry_failed
 @options.output_format()
-def run(this_machine: bool, retry_failed: bool, output_format: str, **given: Any) -> None:
+def run(
+    again: bool, this_machine: bool, retry_failed: bool, output_format: str, **given: Any
+) -> None:
     """Make some of the runs of SYSTEM, and judge them. A later `submit` keeps them.
+
+    After --again, the valid performance attempt with the best score counts, and the latest of any
+    other kind. `choose` overrides that.
 
     \b
     Example:
       mlperf-submit run demo --simulate --scenario Offline --kind accuracy
+      mlperf-submit run demo --simulate --scenario Offline --kind performance --again
     """
     from mlperf_submit.campaign.runs import choose
     from mlperf_submit.campaign.session import open_campaign, summarising
@@ -37,7 +46,9 @@ def run(this_machine: bool, retry_failed: bool, output_format: str, **given: Any
         summarising(executor),
     ):
         chosen = choose(system, executor.plan.runs, *only)
-        executor.complete(chosen, retry_failed=retry_failed)
+        make = executor.repeat if again else executor.complete
+        make(chosen, retry_failed=retry_failed)
         executor.status.outcome = "the runs that were asked for are made"
     rows = executor.status.runs
-    show.result(output_format, show.runs_as_json(rows), show.runs_as_text(rows))
+    repeated = [row for row in rows if again and row.place in {run.place for run in chosen}]
+    show.result(output_format, show.runs_as_json(rows), show.runs_as_text(rows, repeated))

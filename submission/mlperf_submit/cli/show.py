@@ -1,6 +1,7 @@
 """Forms of output that several commands share."""
 
 import json
+import os
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -36,7 +37,8 @@ def runs_as_json(rows: Sequence["Row"]) -> dict[str, Any]:
     return {"runs": msgspec.to_builtins(rows), "seconds_left": sum(r.seconds or 0 for r in rows)}
 
 
-def runs_as_text(rows: Sequence["Row"]) -> str:
+def runs_as_text(rows: Sequence["Row"], in_detail: Sequence["Row"] = ()) -> str:
+    """A table of the runs. Every attempt at those `in_detail` follows it."""
     from mlperf_submit.progress import duration
 
     def time(row: "Row") -> str:
@@ -45,11 +47,27 @@ def runs_as_text(rows: Sequence["Row"]) -> str:
     cells = ([r.benchmark, r.scenario, r.kind, r.state, time(r), r.note] for r in rows)
     text = table([["Benchmark", "Scenario", "Run", "State", "Time", ""], *cells])
     text += "".join(f"\n\n{_search(row)}\n" for row in rows if row.trials)
+    if any(row.attempts for row in in_detail):
+        text = f"{text.rstrip()}\n\n{attempts_as_text(in_detail)}\n"
     if not (left := [row for row in rows if time(row)]):
         return f"{text}\nEvery run is made."
     least = "at least" if any(row.seconds is None for row in left) else "about"
     total = duration(sum(row.seconds or 0 for row in left))
     return f"{text}\n{len(left)} run(s) to make: {least} {total}, and the servers' starts."
+
+
+def attempts_as_text(rows: Sequence["Row"]) -> str:
+    cells = [["Folder", "Attempt", "Ended", "Outcome", "Score", ""]]
+    for attempt in (attempt for row in rows for attempt in row.attempts):
+        folder = os.path.relpath(attempt.folder)
+        cells.append(
+            [
+                attempt.folder if folder.startswith("..") else folder,
+                *(str(attempt.number), attempt.shown_time, attempt.outcome, attempt.shown_score),
+                "; ".join(filter(None, (attempt.standing, attempt.note))),
+            ]
+        )
+    return table(cells)
 
 
 def _search(row: "Row") -> str:

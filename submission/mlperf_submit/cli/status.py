@@ -16,10 +16,13 @@ from mlperf_submit.errors import BadInput
 def status(name: str, workdir: Path | None, output_format: str) -> None:
     """Show where the campaign of SYSTEM stands, also while it runs in another shell.
 
+    It lists every attempt at each run, with the folder of its logs, and says which one counts.
+
     \b
     Example:
       watch mlperf-submit status demo
     """
+    from mlperf_submit.campaign.history import with_attempts, without_its_repeat
     from mlperf_submit.config.load import find_system_file
     from mlperf_submit.store.runs import store_in
     from mlperf_submit.store.status import read_status
@@ -28,9 +31,16 @@ def status(name: str, workdir: Path | None, output_format: str) -> None:
         with suppress(BadInput):  # a file that is being edited does not hide the campaign
             in_cluster.ask(*options.load(name))
     workdir = workdir or options.default_workdir(find_system_file(name))
-    found = read_status(store_in(workdir).root)
+    store = store_in(workdir)
+    found = read_status(store.root)
+    try:
+        found.runs = with_attempts(found.runs, store.snapshot(), store.summary())
+    except BadInput as error:  # nor does a damaged record
+        click.echo(f"warning: {error}\nfix: {error.fix}", err=True)
+    if found.state == "killed":
+        found.runs = list(map(without_its_repeat, found.runs))
     text = found.state.capitalize() + (f": {found.now}" if found.now else ".")
     if found.runs:
-        text += f"\n{show.runs_as_text(found.runs)}"
+        text += f"\n{show.runs_as_text(found.runs, found.runs)}"
     about = {"state": found.state, "now": found.now}
     show.result(output_format, about | show.runs_as_json(found.runs), text)

@@ -91,6 +91,7 @@ class Result:
     date: str = ""
     plots: tuple[Plot, ...] = ()
     tables: tuple[Table, ...] = ()
+    runs: tuple[Row, ...] = ()  # with every attempt at them, where the store is at hand
 
     @property
     def name(self) -> str:

@@ -23,7 +23,16 @@ from mlperf_submit.resources import bundled
 
 _TONES = {
     "good": ("ready", "valid", "passed", "done", "imported"),
-    "bad": ("errors", "stopped", "not valid", "not passed", "missing", "failed", "error"),
+    "bad": (
+        "errors",
+        "stopped",
+        "not valid",
+        "not passed",
+        "missing",
+        "failed",
+        "error",
+        "invalid",
+    ),
     "warn": ("rehearsal", "passed, with a warning", "warning", "stale"),
 }
 _REORDERING = re.compile("[\u202a-\u202e\u2066-\u2069]")  # would turn the text around them

@@ -1,8 +1,11 @@
 """Reads what only a campaign's store has: runs that are in no tree, telemetry and trials."""
 
+import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+
+from msgspec import structs
 
 from mlperf_check import BadInput, figures, layout
 from mlperf_check.logs import parse_scores, read_detail
@@ -48,7 +51,7 @@ class Campaign:
 
 def with_records(result: Result, campaign: Campaign) -> Result:
     """Add what was recorded beside a result's runs, and the trials that led to them."""
-    _, attempts = campaign.runs_of(result.benchmark, result.scenario)
+    rows, attempts = campaign.runs_of(result.benchmark, result.scenario)
     scored = attempts.get(PERFORMANCE)
     plots = over_time(scored.folder) if scored else ()
     evidence = {kind: a.record.evidence for kind, a in attempts.items() if a.record.evidence}
@@ -56,8 +59,18 @@ def with_records(result: Result, campaign: Campaign) -> Result:
     if scored and scored.record.pace:
         notes.append(scored.record.pace.summary)
     result = replace(result, plots=(*result.plots, *plots), notes=(*result.notes, *notes))
+    result = replace(result, runs=tuple(_for_a_page(row, campaign) for row in rows if row.attempts))
     key = scored.record.key if scored else None
     return trials.with_trials(result, campaign.store, campaign.mode, key)
+
+
+def _for_a_page(row: Row, campaign: Campaign) -> Row:
+    """Pages are shared, so a folder is given from the working folder."""
+    workdir = campaign.store.root.parent
+    attempts = [
+        structs.replace(one, folder=os.path.relpath(one.folder, workdir)) for one in row.attempts
+    ]
+    return structs.replace(row, attempts=attempts)
 
 
 def results_so_far(campaign: Campaign) -> list[Result]:

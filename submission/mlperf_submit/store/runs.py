@@ -208,7 +208,9 @@ class Store:
         parent = self.root.joinpath(self.runs, *place)
         numbers = [int(folder.name) for folder in _numbered(parent)]
         # A new attempt must not inherit the choice of one whose folder was deleted.
-        numbers += [own.get(place.kind, 0) for own in _read_choices(parent.parent).attempts.values()]
+        numbers += [
+            own.get(place.kind, 0) for own in _read_choices(parent.parent).attempts.values()
+        ]
         (folder := parent / str(max(numbers, default=0) + 1)).mkdir(parents=True)
         return folder
 

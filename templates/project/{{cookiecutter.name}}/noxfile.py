@@ -13,7 +13,7 @@ PYTHON = None if sys.version_info < (3, 14) else "3.13"  # LoadGen has no wheels
 COMMANDS = (
     *("submit", "plan", "doctor", "status", "run", "audit", "score", "import", "package"),
     *("describe", "build", "deploy", "tune", "quantize", "report", "check", "explain"),
-    *("fetch", "selftest"),
+    *("fetch", "selftest", "choose"),
 )
 
 

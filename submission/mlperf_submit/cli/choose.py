@@ -1,0 +1,43 @@
+"""`mlperf-submit choose`"""
+
+from typing import Any
+
+import click
+
+from mlperf_submit.cli import in_cluster, options, show
+
+
+@click.command(short_help="Pick the attempt at a run that counts.")
+@options.system
+@click.option("--benchmark", metavar="NAME", help="The run's benchmark.")
+@click.option("--scenario", metavar="NAME", help="The run's scenario.")
+@click.option(
+    "--kind", metavar="NAME", help="performance, accuracy, or an audit test such as TEST06."
+)
+@click.option(
+    "--attempt", metavar="N", type=click.IntRange(min=1), help="Its number, as `status` shows it."
+)
+@click.option("--undo", is_flag=True, help="Remove the choice, so that the default counts again.")
+@options.campaign
+@options.output_format()
+def choose(attempt: int | None, undo: bool, output_format: str, **given: Any) -> None:
+    """Pick the attempt at one run of SYSTEM that goes into the tarball.
+
+    By default that is the valid performance attempt with the best score, and the latest of any
+    other kind. Audit tests are judged again against the choice, which stays until --undo. It
+    starts no server. Options that only one run fits can be left out.
+
+    \b
+    Example:
+      mlperf-submit choose demo --simulate --scenario Offline --kind performance --attempt 1
+    """
+    if undo == (attempt is not None):
+        raise click.UsageError("Give either --attempt N or --undo.")
+    from mlperf_submit.campaign.session import choose_attempt
+    from mlperf_submit.progress import Progress
+
+    only = [given.pop(name) for name in ("benchmark", "scenario", "kind")]
+    system, workdir = options.load(**given)
+    in_cluster.hand_over(system, workdir)
+    rows = choose_attempt(system, workdir, only, attempt, Progress())
+    show.result(output_format, show.runs_as_json(rows), show.attempts_as_text(rows))
