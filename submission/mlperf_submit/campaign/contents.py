@@ -1,6 +1,6 @@
 """Gathers what goes into a system's tree, from the records of its runs."""
 
-from mlperf_submit.campaign import machines, paperwork, rehearsal
+from mlperf_submit.campaign import machines, paperwork, rehearsal, reruns
 from mlperf_submit.campaign.execute import Executor
 from mlperf_submit.campaign.inputs import request_of
 from mlperf_submit.campaign.plan import Plan
@@ -36,12 +36,13 @@ def contents_of(executor: Executor) -> Contents:
 def _benchmark(plan: Plan, config: BenchmarkConfig) -> BenchmarkContents:
     papers, results = paperwork.paperwork_of(plan, config), []
     for scenario in config.scenarios:
-        own = (run for run in plan.runs if run.place[:2] == (config.name, scenario.name))
+        own = [run for run in plan.runs if run.place[:2] == (config.name, scenario.name)]
         runs = {run.kind: attempt for run in own if (attempt := plan.finished(run))}
         setup = plan.campaign.system.setup(scenario.setup)
         machine = machines.machine_for(plan.campaign.setups[scenario.setup], runs[PERFORMANCE])
         measurements = papers.measurements[scenario.name]
-        results.append(ResultContents(scenario, measurements, runs, setup, machine))
+        tallies = {run.kind: reruns.tally(plan, run) for run in own}
+        results.append(ResultContents(scenario, measurements, runs, setup, machine, tallies))
     datasets = [
         (data, request_of(plan.campaign.scale, config, role))
         for (name, role), data in plan.campaign.data.items()

@@ -89,6 +89,18 @@ def what_counts(plan: Plan, run: PlannedRun) -> str:
     return f"{run.name}: attempt {counted.attempt.number} counts, since {counted.why}"
 
 
+def tally(plan: Plan, run: PlannedRun) -> str:
+    """Tell a README's reader how many attempts there were at a finished run, and which counts."""
+    history = plan.history(run)
+    counts = next(row for row in history if row.counts)
+    if len(history) == 1:
+        return f"There was 1 attempt at this run. Attempt {counts.number} counts."
+    told = f"There were {len(history)} attempts at this run"
+    if others := sum(bool(row.stale) or row.outcome == "unfinished" for row in history):
+        told += f", including {others} with other settings or without whole logs"
+    return f"{told}. Attempt {counts.number} counts, since {counts.why}."
+
+
 def after_a_repeat(plan: Plan, run: PlannedRun, workdir: Path) -> Iterator[str]:
     """Say what the new attempt came to, and which one counts now."""
     new = plan.history(run)[-1]

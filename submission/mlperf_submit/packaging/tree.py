@@ -35,6 +35,7 @@ class ResultContents:
     runs: Mapping[str, Attempt]  # by kind
     setup: System  # with the engine that the system file gives this result
     machine: Machine  # that served its performance run, with its software and its image
+    attempts: Mapping[str, str]  # by kind: how many there were, and which one counts
 
     @property
     def drafts(self) -> dict[str, Drafts | None]:
