@@ -108,6 +108,22 @@ def test_a_half_done_search_goes_on_from_its_trials(unpack):
     assert added(project, attempts) <= {"Server/probe", "Server/performance"}
 
 
+def test_a_released_run_is_repeated_and_can_still_be_chosen(unpack, same_host):
+    project = unpack("simulated")
+    attempts, which = project.attempts(), "system.yaml --scenario Server --kind performance"
+
+    def listed(line):
+        rows = project.do(line)["runs"]
+        return next(r for r in rows if (r["scenario"], r["kind"]) == ("Server", "performance"))
+
+    (released,) = listed("status system.yaml")["attempts"]
+    assert (released["counts"], released["score"] > 0) == (True, True)
+    first, second = listed(f"run {which} --again")["attempts"]
+    assert (first["score"], first["stale"], second["stale"]) == (released["score"], "", "")
+    assert added(project, attempts) == {"Server/performance"}
+    assert listed(f"choose {which} --attempt 1")["attempt"] == 1
+
+
 def test_a_finished_search_keeps_its_trials(unpack, other_host):
     project = unpack("simulated")
     tried = stored_rates(project)

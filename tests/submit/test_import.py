@@ -57,6 +57,23 @@ def test_the_scenario_and_the_kind_come_from_the_logs_and_submit_finishes(import
     assert "own file was not with its logs" in (result / "user.conf").read_text()
 
 
+def test_an_import_is_not_repeated_and_a_later_one_replaces_a_choice(importing, logs):
+    def counted(command, *options):
+        rows = importing.report(command, *options)["runs"]
+        return next(row["attempt"] for row in rows if row["state"] == "imported")
+
+    first = shutil.copytree(logs / "2", importing.root / "first")
+    (first / "user.conf").write_text("*.Offline.target_qps = 50\n")
+    which = ("--scenario=Offline", "--kind=performance")
+    for folder in (first, logs / "2"):
+        importing.report("import", folder)
+    done = importing.run("run", importing.save(), *which, "--again")
+    assert (done.returncode, "`import` the new logs" in done.stderr) == (2, True)
+    assert (counted("plan"), counted("choose", *which, "--attempt=1")) == (2, 1)
+    importing.report("import", logs / "2")
+    assert counted("plan") == 3
+
+
 @pytest.mark.whole_campaign
 def test_what_is_missing_is_named_or_run(importing, logs):
     importing.report("import", logs / "1", logs / "5/mlperf_log_detail.txt")

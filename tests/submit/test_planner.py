@@ -4,14 +4,19 @@ import json
 import shutil
 from dataclasses import replace
 from itertools import combinations
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from msgspec import structs
 
 from mlperf_submit.campaign import plan as planning
 from mlperf_submit.resources import copy_source
+from mlperf_submit.runs import Outcome
 from mlperf_submit.store import key as keys
+from mlperf_submit.store.records import Record
+from mlperf_submit.store.runs import Attempt, Snapshot
 from tests.support.project import Project
 
 KINDS = ("TEST06", "performance", "accuracy")
@@ -149,3 +154,60 @@ def test_a_run_waits_for_those_that_it_is_judged_against(in_memory):
     run = plan.runs[1]
     audit, long, other = run.sibling("TEST04").at(900), run.at(0.01), run.sibling("TEST06").at(5)
     assert plan.in_order([audit, long, other]) == [other, long, audit]
+
+
+STATES = ("valid", "invalid", "stale", "damaged", "broke off", "set aside")
+HISTORIES = st.lists(st.tuples(st.sampled_from(STATES), st.integers(1, 4)), max_size=6)
+
+
+@pytest.fixture
+def unplanned(in_memory):
+    return in_memory.plan()
+
+
+def with_history(plan, run, history, chosen):
+    """The plan of a store with these attempts, each a state and a score, the earliest first."""
+    key, attempts = plan.key(run), []
+    for number, (state, score) in enumerate(history, start=1):
+        record = Record(
+            key=structs.replace(key, flags={"seed": "7"}) if state == "stale" else key,
+            score=score,
+            rate=5 - score,
+            outcome=Outcome.INVALID if state == "invalid" else Outcome.VALID,
+            failure=state if state in ("broke off", "set aside") else None,
+        )
+        damaged = ("user.conf",) if state == "damaged" else ()
+        folder = Path("nowhere", *run.place, str(number))
+        attempts.insert(0, Attempt(folder, record, damaged, is_set_aside=state == "set aside"))
+    snapshot = Snapshot({run.place: tuple(attempts)}).with_choice(run.place, key.mode, chosen)
+    return replace(plan, snapshot=snapshot)
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=150)
+@given(
+    HISTORIES,
+    st.none() | st.integers(1, 7),
+    st.sampled_from(["Offline", "SingleStream"]),
+    st.sampled_from(["performance", "accuracy"]),
+)
+def test_which_attempt_counts(unplanned, history, chosen, scenario, kind):
+    first = unplanned.runs[0]
+    run = replace(first, scenario=replace(first.scenario, name=scenario), kind=kind)
+    plan = with_history(unplanned, run, history, chosen)
+    numbered = dict(enumerate(history, start=1))
+    usable = {n: one for n, one in numbered.items() if one[0] in ("valid", "invalid")}
+    if chosen in usable:
+        expected = chosen
+    elif kind == "performance":
+        sign = 1 if scenario == "SingleStream" else -1  # whose score is a latency
+        ranks = {n: (state != "valid", sign * score, n) for n, (state, score) in usable.items()}
+        expected = min(ranks, key=ranks.get, default=None)
+    else:
+        barrier = max((n for n, one in numbered.items() if one[0] == "set aside"), default=0)
+        expected = max((n for n in usable if n > barrier), default=None)
+
+    rows = plan.row(run).attempts
+    assert [row.number for row in rows] == list(numbered)
+    assert [row.number for row in rows if row.counts] == ([expected] if expected else [])
+    assert plan.missing([run]) == ([] if expected else [run])
+    assert [bool(row.stale) for row in rows] == [s in ("stale", "damaged") for s, _ in history]
