@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import pytest
 from click.testing import CliRunner
+from msgspec import structs
 
 from mlperf_check import layout
 from mlperf_submit.campaign import resolve, session
@@ -17,6 +18,8 @@ from mlperf_submit.drivers.base import RunResult
 from mlperf_submit.errors import BadInput, Breakdown, NotReady, RunFailed
 from mlperf_submit.packaging.tree import assemble
 from mlperf_submit.runs import PERFORMANCE, Outcome
+from mlperf_submit.store.runs import store_in
+from mlperf_submit.store.status import Packed
 from tests.support import memory
 from tests.support.pages import report
 from tests.support.small import shrink
@@ -159,6 +162,16 @@ def test_a_repeat_with_no_result_loses_nothing(team, outcome):
     assert team.made("run") == []
     with pytest.raises(BadInput, match=r"Attempt 2 .* cannot count: it (failed|did not finish)"):
         team.do(f"choose {SCORED} --attempt 2")
+
+
+def test_a_tarball_stands_until_another_attempt_counts(team):
+    team.do("run")
+    store, packed = store_in(team.project.store.parent), Packed(tarball="a.tar.gz", sha256="0")
+    store.save_summary(structs.replace(store.summary(), packed=packed))
+    team.do(f"run --again {SCORED}", score=990)
+    assert (store.summary().packed, len(store.summary().runs[2].attempts)) == (packed, 2)
+    team.do(f"choose {SCORED} --attempt 2")
+    assert store.summary().packed is None
 
 
 def test_status_lists_an_attempt_that_its_killed_campaign_never_told_of(team):

@@ -50,5 +50,6 @@ def run(
         make(chosen, retry_failed=retry_failed)
         executor.status.outcome = "the runs that were asked for are made"
     rows = executor.status.runs
-    repeated = [row for row in rows if again and row.place in {run.place for run in chosen}]
+    own = (row for row in rows if row.place in {run.place for run in chosen})
+    repeated = [row for row in own if sum(not one.stale for one in row.attempts) > 1]
     show.result(output_format, show.runs_as_json(rows), show.runs_as_text(rows, repeated))

@@ -64,7 +64,7 @@ def attempts_as_text(rows: Sequence["Row"]) -> str:
             [
                 attempt.folder if folder.startswith("..") else folder,
                 *(str(attempt.number), attempt.shown_time, attempt.outcome, attempt.shown_score),
-                "; ".join(filter(None, (attempt.standing, attempt.note))),
+                "; ".join(filter(None, (attempt.standing, "" if attempt.stale else attempt.note))),
             ]
         )
     return table(cells)
