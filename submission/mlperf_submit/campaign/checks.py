@@ -208,7 +208,7 @@ def _disk(plan: Plan, runs: Sequence[PlannedRun], store: Store) -> Iterator[Erro
     needed, datasets = _SPARE_BYTES, dict[tuple[str, str], Dataset]()
     for run in runs:
         inputs = plan.campaign.inputs.get(run.benchmark.name)
-        if not inputs or plan.snapshot.attempts.get(run.place):
+        if not inputs or (plan.snapshot.attempts.get(run.place) and run.place not in plan.repeats):
             continue
         datasets[run.benchmark.name, role_of(run)] = dataset = inputs.dataset(run)
         logged = len(dataset.samples)
