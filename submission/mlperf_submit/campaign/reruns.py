@@ -72,7 +72,10 @@ def refusal(plan: Plan, run: PlannedRun, number: int, why: str) -> BadInput:
 def _others(plan: Plan, run: PlannedRun, number: int) -> str:
     if usable := [str(row.number) for row in _usable(plan, run) if row.number != number]:
         return f"These attempts can count: {', '.join(usable)}. `status` shows them all."
-    return "No attempt can count with this system file and these options. `run` makes one."
+    return (
+        "Use the system file that made it, with the same --rehearse or --simulate. "
+        "Or make a new attempt with `run`."
+    )
 
 
 def _usable(plan: Plan, run: PlannedRun) -> list[AttemptRow]:
