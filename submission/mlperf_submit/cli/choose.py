@@ -9,11 +9,7 @@ from mlperf_submit.cli import in_cluster, options, show
 
 @click.command(short_help="Pick the attempt at a run that counts.")
 @options.system
-@click.option("--benchmark", metavar="NAME", help="The run's benchmark.")
-@click.option("--scenario", metavar="NAME", help="The run's scenario.")
-@click.option(
-    "--kind", metavar="NAME", help="performance, accuracy, or an audit test such as TEST06."
-)
+@options.which_runs
 @click.option(
     "--attempt", metavar="N", type=click.IntRange(min=1), help="Its number, as `status` shows it."
 )

@@ -54,6 +54,15 @@ campaign = _together(
     click.option("--simulate", is_flag=True, help="Rehearse with a stand-in server and data."),
     workdir,
 )
+which_runs = _together(
+    click.option("--benchmark", metavar="NAME", help="Only this benchmark's runs."),
+    click.option("--scenario", metavar="NAME", help="Only this scenario's runs."),
+    click.option(
+        "--kind",
+        metavar="NAME",
+        help="Only performance, accuracy, or an audit test such as TEST06.",
+    ),
+)
 # For logs that are in no store. `benchmark_from` takes all these but --dtype.
 scoring = _together(
     click.option(

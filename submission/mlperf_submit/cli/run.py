@@ -9,11 +9,7 @@ from mlperf_submit.cli import in_cluster, options, show
 
 @click.command()
 @options.system
-@click.option("--benchmark", metavar="NAME", help="Only this benchmark's runs.")
-@click.option("--scenario", metavar="NAME", help="Only this scenario's runs.")
-@click.option(
-    "--kind", metavar="NAME", help="Only performance, accuracy, or an audit test such as TEST06."
-)
+@options.which_runs
 @click.option(
     "--again", is_flag=True, help="Make finished runs once more. Earlier attempts are kept."
 )
