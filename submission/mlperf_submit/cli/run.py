@@ -9,21 +9,26 @@ from mlperf_submit.cli import in_cluster, options, show
 
 @click.command()
 @options.system
-@click.option("--benchmark", metavar="NAME", help="Only this benchmark's runs.")
-@click.option("--scenario", metavar="NAME", help="Only this scenario's runs.")
+@options.which_runs
 @click.option(
-    "--kind", metavar="NAME", help="Only performance, accuracy, or an audit test such as TEST06."
+    "--again", is_flag=True, help="Make finished runs once more. Earlier attempts are kept."
 )
 @options.campaign
 @options.this_machine
 @options.retry_failed
 @options.output_format()
-def run(this_machine: bool, retry_failed: bool, output_format: str, **given: Any) -> None:
+def run(
+    again: bool, this_machine: bool, retry_failed: bool, output_format: str, **given: Any
+) -> None:
     """Make some of the runs of SYSTEM, and judge them. A later `submit` keeps them.
+
+    After --again, the valid performance attempt with the best score counts, and the latest of any
+    other kind. `choose` overrides that.
 
     \b
     Example:
       mlperf-submit run demo --simulate --scenario Offline --kind accuracy
+      mlperf-submit run demo --simulate --scenario Offline --kind performance --again
     """
     from mlperf_submit.campaign.runs import choose
     from mlperf_submit.campaign.session import open_campaign, summarising
@@ -37,7 +42,10 @@ def run(this_machine: bool, retry_failed: bool, output_format: str, **given: Any
         summarising(executor),
     ):
         chosen = choose(system, executor.plan.runs, *only)
-        executor.complete(chosen, retry_failed=retry_failed)
+        make = executor.repeat if again else executor.complete
+        make(chosen, retry_failed=retry_failed)
         executor.status.outcome = "the runs that were asked for are made"
     rows = executor.status.runs
-    show.result(output_format, show.runs_as_json(rows), show.runs_as_text(rows))
+    own = (row for row in rows if row.place in {run.place for run in chosen})
+    repeated = [row for row in own if sum(not one.stale for one in row.attempts) > 1]
+    show.result(output_format, show.runs_as_json(rows), show.runs_as_text(rows, repeated))
