@@ -2,6 +2,7 @@
 
 import csv
 import os
+import secrets
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TypeVar
@@ -15,7 +16,8 @@ T = TypeVar("T")
 
 def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> None:
     """`durable` also waits for the disk, so that it outlasts a power cut."""
-    draft = path.with_name(f"{path.name}.new")
+    # Its own, since two campaigns on one host can write the same file of the cache at once.
+    draft = path.with_name(f"{path.name}.{secrets.token_hex(4)}.new")
     try:
         draft.write_bytes(content)
         if durable:

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from mlperf_submit import files
 from mlperf_submit.errors import BadInput
 from mlperf_submit.store.key import Key, differences
 from mlperf_submit.store.runs import read_store
@@ -106,3 +107,15 @@ def test_a_record_has_its_machine_its_model_its_data_and_its_commands(finished, 
     assert (record.evidence.server_command, record.evidence.harness_command) == (
         *("serve", "in memory"),
     )
+
+
+def test_two_writers_of_one_file_do_not_take_each_others_draft(tmp_path, monkeypatch):
+    path = tmp_path / "digest"
+
+    def another_writer_comes(draft):
+        monkeypatch.undo()
+        files.write_atomically(path, b"theirs")
+
+    monkeypatch.setattr(files, "sync", another_writer_comes)
+    files.write_atomically(path, b"ours")
+    assert {one.name: one.read_bytes() for one in tmp_path.iterdir()} == {"digest": b"ours"}
