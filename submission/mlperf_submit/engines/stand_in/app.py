@@ -108,11 +108,20 @@ class StandIn:
         tops = [_likeliest(self._does.answer, text, count) for text in texts]
         return web.json_response(Completion(self._does.model, self._does.version).logprobs(tops))
 
-    async def _chat(self, request: web.Request) -> web.Response:
-        words = _classify((await request.json())["messages"]).split(" ")
-        await self._work(request, len(words), self._next_fault())
+    async def _chat(self, request: web.Request) -> web.StreamResponse:
+        asked = await request.json()
+        words = _reply(asked["messages"][-1].get("content") or "").split(" ")
+        is_streamed, fault = asked.get("stream"), self._next_fault()
+        await self._work(request, len(words), fault, steps=1 if is_streamed else None)
         completion = Completion(self._does.model, self._does.version)
-        return web.json_response(completion.chat(" ".join(words), len(words)))
+        if not is_streamed:
+            return web.json_response(completion.chat(" ".join(words), len(words)))
+        response = await _begin(request)
+        *chunks, last = completion.chat_chunks(words)
+        for chunk in chunks:
+            await response.write(wire.event(chunk))
+            await asyncio.sleep(self._does.token_seconds)
+        return await _end(response, None if fault == "cut" else last)
 
     async def _transcription(self, request: web.Request) -> web.StreamResponse:
         clip = (await request.post())["file"]
@@ -261,6 +270,10 @@ def _hear(clip: IO[bytes]) -> str:
         return audio.readframes(audio.getnframes()).decode("utf-16-le", errors="ignore")[:1000]
 
 
-def _classify(messages: list[dict[str, Any]]) -> str:
-    categories = json.loads(messages[-1]["content"][0]["text"].rpartition("\n")[2])
+def _reply(content: str | list[dict[str, Any]]) -> str:
+    """Give the first half of a text, or the first category that is offered for a product."""
+    if isinstance(content, str):
+        words = content.split()
+        return " ".join(words[: 1 + len(words) // 2]) or "Done."
+    categories = json.loads(content[0]["text"].rpartition("\n")[2])
     return json.dumps({"category": categories[0], "brand": "none", "is_secondhand": False})

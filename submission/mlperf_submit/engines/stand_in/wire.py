@@ -65,6 +65,17 @@ class Completion:
         choice = {"index": 0, "message": message, "finish_reason": "stop"}
         return self.usage_chunk(0, tokens) | {"object": "chat.completion", "choices": [choice]}
 
+    def chat_chunks(self, words: Sequence[str]) -> list[Json]:
+        head = self._head() | {"object": "chat.completion.chunk"}
+        texts = [words[0], *(f" {word}" for word in words[1:])]
+        deltas = [{"role": "assistant", "content": ""}, *({"content": text} for text in texts)]
+        choices: list[Json] = [
+            {"index": 0, "delta": delta, "logprobs": None, "finish_reason": None}
+            for delta in deltas
+        ]
+        choices[-1] |= {"finish_reason": "stop", "stop_reason": None}
+        return [head | {"choices": [choice]} for choice in choices]
+
     def transcription(self, words: Sequence[str]) -> list[Json]:
         head = self._head() | {"object": "transcription.chunk"}
         choices: list[Json] = [{"delta": {"content": f" {word}"}} for word in words]
