@@ -10,16 +10,11 @@ import mlperf_check
 PACKAGE = Path(__file__).resolve().parent
 REQUIREMENTS = "requirements/run.lock"
 PROJECT_TEMPLATE = "templates/project"
+DEMO_DATA = "systems/data/demo_articles.json"
 
 _NOT_SOURCE = re.compile(r"__pycache__|_bundled|\..*|.*~|.*\.orig")
 # Not all of systems/: in a checkout, users keep files there that are not for publishing.
-_LOOSE_FILES = (
-    "Containerfile",
-    "LICENSE",
-    REQUIREMENTS,
-    "systems/demo.yaml",
-    "systems/data/demo_articles.json",
-)
+_LOOSE_FILES = ("Containerfile", "LICENSE", REQUIREMENTS, "systems/demo.yaml", DEMO_DATA)
 
 
 def bundled(name: str) -> Path:

@@ -44,11 +44,11 @@ def test_plain_vllm_is_deployed_for_each_scenario_described_and_removed(site):
         assert part in found["other_software_stack"]
     assert "No model ran" in done.stdout
 
-    source = project.store / "tree/closed/Acme/src/llama3.1-8b"
-    assert (source / "box-Server.yaml").read_text() == site.deploy(
+    (source,) = project.store.glob("tree/closed/Acme/src/box-*/manifests")
+    assert (source / "llama3.1-8b-Server.yaml").read_text() == site.deploy(
         "--dry-run", "--scenario=server"
     ).stdout
-    assert "--max-num-seqs" not in (source / "box-Offline.yaml").read_text()
+    assert "--max-num-seqs" not in (source / "llama3.1-8b-Offline.yaml").read_text()
     readme = next(project.store.glob("tree/*/*/results/box/*/Server/README.md")).read_text()
     assert "`/metrics` of 2 server(s)" in readme
 

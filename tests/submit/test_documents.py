@@ -42,7 +42,7 @@ def test_the_tree_has_the_bandwidth_the_documents_the_licence_and_the_scorer(in_
     assert text.count("has not stated") == 2 and "TODO" not in text
     assert (tree / "documentation/diagram.txt").read_text() == "boxes\n"
     assert (tree / "documentation/recipe/run.sh").exists()
-    assert "Apache License" in (tree / "src/harness/LICENSE").read_text()
+    assert "Apache License" in next(tree.glob("src/harness-*/LICENSE")).read_text()
     readme = (tree / "results/box/llama3.1-8b/Server/README.md").read_text()
     assert "`accuracy.txt` is from mlperf-submit's own scorer" in readme
 

@@ -23,7 +23,7 @@ def contents_of(executor: Executor) -> Contents:
     return Contents(
         system=system,
         description=paperwork.description_of(plan),
-        image=paperwork.machine_of(plan).image,
+        written=plan.campaign.written,
         manifests={
             at: model.manifests for at, model in models.items() if model and model.manifests
         },

@@ -16,9 +16,16 @@ if TYPE_CHECKING:
 @click.option("--no-engine", is_flag=True, help="Do not install vLLM or build its image.")
 @click.option("--calibration", is_flag=True, help="Also get the samples that `quantize` needs.")
 @click.option("--update", is_flag=True, help="Move models that were fetched to the hub's latest.")
+@click.option("--rehearse", is_flag=True, help="Get only what a rehearsal needs.")
 @options.output_format()
 def fetch(
-    name: str, dry_run: bool, no_engine: bool, calibration: bool, update: bool, output_format: str
+    name: str,
+    dry_run: bool,
+    no_engine: bool,
+    calibration: bool,
+    update: bool,
+    rehearse: bool,
+    output_format: str,
 ) -> None:
     """Download and verify all that the runs of SYSTEM need, so that they need no network.
 
@@ -36,7 +43,7 @@ def fetch(
     from mlperf_submit.checklist import Checklist
     from mlperf_submit.progress import Progress
 
-    system, _ = options.load(name)
+    system, _ = options.load(name, rehearse=rehearse)
     progress, problems, done = Progress(), Checklist(), []
     with progress.step(f"Finding what {system.id} needs", quiet=True):
         items = job.survey(system, job.Options(not no_engine, calibration, update), problems)

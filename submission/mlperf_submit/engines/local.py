@@ -24,7 +24,7 @@ from mlperf_submit.vendors.base import Build
 
 EXECUTABLE_VARIABLE = "MLPERF_SUBMIT_VLLM"
 
-_TUNING_PREFIXES = ("VLLM_", "OMP_", "NCCL_", "PYTORCH_")
+TUNING_PREFIXES = ("VLLM_", "OMP_", "NCCL_", "PYTORCH_")
 _FOR_GPUS = {
     "compiler": (
         "Triton compiles its launchers with a C compiler, and there is none on PATH.",
@@ -86,7 +86,7 @@ class Local(OnThisMachine):
             return
         gaps: Collection[str] = ()
         try:
-            if installation := _found(system.engine, devices):
+            if installation := installation_of(system.engine, devices):
                 gaps = software.gaps(installation.executable, system.engine.env)
             elif build := self._route_to_install(system, devices):
                 yield from vllm_env.problems(build)
@@ -112,7 +112,7 @@ class Local(OnThisMachine):
         return build.wheel_gigabytes[0] * builds.GIGABYTE if build else 0
 
     def find(self, system: System, devices: Devices, progress: Progress) -> ServerEngine | None:
-        installation = _found(system.engine, devices)
+        installation = installation_of(system.engine, devices)
         return self.engine(installation, system.engine, devices, progress) if installation else None
 
     def set_up(self, system: System, devices: Devices, progress: Progress) -> ServerEngine:
@@ -154,7 +154,7 @@ def _require_driver(route: str, config: EngineConfig, devices: Devices) -> None:
     builds.require_driver(f"The {route} route", oldest, devices, _env(config), way_out)
 
 
-def _found(config: EngineConfig, devices: Devices) -> Installation | None:
+def installation_of(config: EngineConfig, devices: Devices) -> Installation | None:
     return _own_installation(config) or vllm_env.find(devices, _env(config))
 
 
@@ -192,7 +192,7 @@ def _inherited(config: EngineConfig) -> dict[str, str]:
     return {
         name: value
         for name, value in sorted(os.environ.items())
-        if name.startswith(_TUNING_PREFIXES)
+        if name.startswith(TUNING_PREFIXES)
         and name not in config.pass_env
         and not secrets.is_secret(name, value)
         and not any(secret in value for secret in hidden)

@@ -1,6 +1,5 @@
 """Writes the submission tree: the runs, their documents, and the code that made them."""
 
-import hashlib
 import json
 import re
 import shlex
@@ -8,22 +7,21 @@ import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from importlib.metadata import PackageNotFoundError, distribution
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
-from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
 
 from mlperf_check import layout
 from mlperf_check.layout import ResultDir, SubmitterDir
 from mlperf_submit.config import BenchmarkConfig, ScenarioConfig, System, speculation
 from mlperf_submit.packaging import bandwidth
+from mlperf_submit.packaging.commands import moved
+from mlperf_submit.packaging.recipe import write_recipe
 from mlperf_submit.packaging.truncate import TRUNCATED_AUDITS, copy_with_scores
 from mlperf_submit.probe.description import Description
-from mlperf_submit.resources import REQUIREMENTS, bundled, copy_source
-from mlperf_submit.runs import ACCURACY, ENDPOINTS_FILES, PERFORMANCE, Drafts, Image
+from mlperf_submit.resources import bundled
+from mlperf_submit.runs import ACCURACY, ENDPOINTS_FILES, PERFORMANCE, Drafts
 from mlperf_submit.store.records import DataFacts, Machine
 from mlperf_submit.store.runs import Attempt
 
@@ -58,7 +56,7 @@ class Contents:
 
     system: System
     description: Description
-    image: Image | None
+    written: System  # as its file has it, without a simulation's stand-ins
     manifests: Mapping[tuple[str, str], str]  # a cluster's, by benchmark and scenario
     benchmarks: tuple[BenchmarkContents, ...]
     rehearsal_reasons: tuple[str, ...]
@@ -97,36 +95,26 @@ def assemble(contents: Contents, root: Path) -> None:
     write.json(submitter.origins(system.id), {"format": 1, "origins": origins})
     write.text(submitter.calibration, render("calibration", contents=contents))
     _write_documents(write, submitter, contents)
+    recipe = write_recipe(contents, root / submitter.src, render)
     if system.is_rehearsal:
-        write.text(submitter.rehearsal_notice, render("rehearsal", contents=contents))
-
-    harness = copy_harness(root / submitter.src, contents.image)
-    write.text(f"{submitter.src}/{system.id}.yaml", system.document.text)
-    if contents.image:
-        write.text(f"{submitter.src}/{system.id}.lock", contents.image.lock.text)
-    if system.round_file:
-        write.copy(system.round_file.parent, submitter.src, system.round_file.name)
+        notice = render("rehearsal", contents=contents)
+        write.text(submitter.rehearsal_notice, moved(notice, recipe.places.absolute_moves))
     if own := {b.name: b.official for b in system.benchmarks if b.name != b.official}:
         write.json(submitter.model_mapping, own)
     causes = {}
     for benchmark in contents.benchmarks:
         name = benchmark.config.name
-        readme = render("source", contents=contents, benchmark=benchmark, harness=harness)
-        write.text(f"{submitter.src}/{name}/{layout.README}", readme)
-        if (theirs := benchmark.config.source) and theirs.is_dir():
-            write.folder(theirs, f"{submitter.src}/{name}/{system.id}")
+        write.text(f"{submitter.src}/{name}/{layout.README}", render("source"))
         for result in benchmark.results:
             place = ResultDir(submitter, system.id, name, result.scenario.name)
-            drafting = _drafting(system, result)
+            drafting = _drafting(result)
             about = {"benchmark": benchmark, "result": result, "drafting": drafting}
-            write.text(
-                f"{place.config}/{layout.README}", render("result", contents=contents, **about)
-            )
+            steps = recipe.steps(name, result)
+            readme = render("result", contents=contents, steps=steps, **about)
+            write.text(f"{place.config}/{layout.README}", readme)
             write.json(place.measurements, _measurements(result, drafting))
-            if manifests := contents.manifests.get((name, place.scenario)):
-                write.text(f"{submitter.src}/{name}/{system.id}-{place.scenario}.yaml", manifests)
             for kind, run in result.runs.items():
-                causes[_write_run(write, place, kind, run)] = run.record.key.flattened()
+                causes[_write_run(write, place, kind, run)] = steps.causes(run)
     write.json(submitter.run_records(system.id), causes)
 
 
@@ -148,13 +136,13 @@ def _write_documents(write: _Writer, submitter: SubmitterDir, contents: Contents
         write.text(f"{submitter.documentation}/bandwidth.md", text)
 
 
-def _drafting(system: System, result: ResultContents) -> dict[str, Any] | None:
+def _drafting(result: ResultContents) -> dict[str, Any] | None:
     """A result's settings for speculative decoding. For a user's own servers, counters show it."""
     is_ours = any(run.record.evidence for run in result.runs.values())
     if is_ours and (settings := speculation.settings_of(result.scenario.vllm)):
         return settings
     if any(result.drafts.values()):
-        return speculation.settings_in_command(system.engine.started_with or "")
+        return speculation.settings_in_command(result.setup.engine.started_with or "")
     return None
 
 
@@ -235,39 +223,3 @@ def _code(value: object) -> str:
 def _block(text: str, language: str = "sh") -> str:
     fence = _fence(text, 3)
     return f"{fence}{language}\n{text.strip()}\n{fence}"
-
-
-def copy_harness(src: Path, image: Image | None) -> str:
-    """Copy the code that made the runs into src/, and return the name of its folder.
-
-    A lock with older requirements gets a copy of its own, since systems can share one tree.
-    """
-    locked = image.lock.requirements if image else None
-    is_usual = locked in (None, bundled(REQUIREMENTS).read_text())
-    own = hashlib.sha256(str(locked).encode()).hexdigest()[:8]
-    copy_source(target := src / ("harness" if is_usual else f"harness-{own}"), locked)
-    pins = "".join(f"{name}=={version}\n" for name, version in sorted(_installed().items()))
-    (target / "requirements.txt").write_text(pins)
-    return target.name
-
-
-@cache
-def _installed() -> dict[str, str]:
-    """The version of everything that the harness depends on, and nothing else that is installed."""
-    found: dict[str, str] = {}
-    waiting = [("mlperf-submit", "all")]
-    seen = set()
-    while waiting:
-        name, extra = waiting.pop()
-        seen.add((name, extra))
-        try:
-            package = distribution(name)
-        except PackageNotFoundError:  # as when it runs from another submission's src/
-            continue
-        found[name] = package.version
-        for needed in map(Requirement, package.requires or ()):
-            if not needed.marker or needed.marker.evaluate({"extra": extra}):
-                wanted = {(canonicalize_name(needed.name), e) for e in needed.extras or ("",)}
-                waiting += wanted - seen
-    found.pop("mlperf-submit", None)
-    return found

@@ -25,6 +25,7 @@ _MODEL_FIELDS = (
     *("starting_weights_filename", "weight_data_types", "input_data_types"),
     *("weight_transformations", "retraining"),
 )
+_HARNESS = re.compile(r"(?<=\.\./)harness-[0-9a-f]{8}")
 _HASHES = re.compile(r" *\\\n\s*--hash=\S+")
 _LONGEST_FILE = 50_000
 
@@ -59,14 +60,29 @@ def _system(subject: subjects.System) -> System:
     with suppress(BadInput):
         fields = {name: str(value) for name, value in subject.description.data.items()}
     if files.has(folder.run_records(subject.id)):  # so these names mean what `submit` does by them
-        for name in (f"{subject.id}.yaml", f"{subject.id}.lock", "harness/requirements.txt"):
+        for name, path in _pinned_files(files, folder.src, subject.id).items():
             with suppress(BadInput):
-                text = _HASHES.sub("", files.text(f"{folder.src}/{name}"))
+                text = _HASHES.sub("", files.text(f"{folder.src}/{path}"))
                 pinned[name] = (
                     text if len(text) <= _LONGEST_FILE else f"{text[:_LONGEST_FILE]}\n..."
                 )
     origins = _origins(files, folder.origins(subject.id))
     return System(folder.division, folder.name, subject.id, fields, origins, pinned)
+
+
+def _pinned_files(files: Files, src: str, system: str) -> dict[str, str]:
+    """Find a system's files and locks, and its harness's versions, by the names to show."""
+    own = (f"{system}.yaml", f"{system}.lock")
+    found = {name: name for name in (*own, "harness/requirements.txt")}  # as a release had them
+    pattern = re.compile(rf"{re.escape(system)}-[0-9a-f]{{8}}")
+    recipes = sorted(filter(pattern.fullmatch, files.folders(src)))
+    for recipe in recipes:
+        prefix = f"{recipe}/" if len(recipes) > 1 else ""
+        found |= {f"{prefix}{name}": f"{recipe}/{name}" for name in own}
+        with suppress(BadInput):
+            if harness := _HARNESS.search(files.text(f"{src}/{recipe}/{layout.README}")):
+                found[f"{prefix}harness/requirements.txt"] = f"{harness[0]}/requirements.txt"
+    return found
 
 
 class _Origins(msgspec.Struct):
