@@ -8,8 +8,8 @@ import mlperf_submit.cli
 import mlperf_submit.engines.local
 import mlperf_submit.engines.simulated  # noqa: F401
 from mlperf_check.rounds import load_round, round_names
-from mlperf_submit.packaging import tree
+from mlperf_submit.packaging import recipe
 
-tree._installed()
+recipe._installed()
 for name in round_names():
     load_round(name)
