@@ -109,7 +109,7 @@ def test_a_whole_result_in_either_format(importing, endpoints):
     assert len(importing.report("import", "old")["runs"]) == (4 if endpoints else 6)
     report = importing.report("submit")
     assert [result["valid"] for result in report["results"]] == [True, True], report
-    assert (importing.store / "tree/closed/Acme/src/llama3.1-8b/box/run.py").exists()
+    assert list(importing.store.glob("tree/closed/Acme/src/box-*/files/*/run.py"))
     bandwidth = (importing.store / "tree/closed/Acme/documentation/bandwidth.md").read_text()
     rates = re.findall(r"\| llama3.1-8b \w+ \| ([\d.]+)", bandwidth)
     assert len(rates) == 2 and all(map(float, rates))

@@ -73,7 +73,7 @@ class Starter:
         name, is_set, value = words[1].partition("=")
         if not is_set:
             yield f"export {name}  # its value is not recorded"
-        elif not _is_the_submitters(name, value := moved(value, self.moves)):
+        elif not is_the_submitters(name, value := moved(value, self.moves)):
             yield f"export {name}={shlex.quote(value)}"
 
     def _server(self, words: list[str], ports: Iterator[int]) -> Iterator[str]:
@@ -93,7 +93,7 @@ class Starter:
                 yield word
             elif word.startswith("--volume="):
                 yield from self._volume(word)
-            elif word.startswith("--env=") and _is_the_submitters(*word[6:].partition("=")[::2]):
+            elif word.startswith("--env=") and is_the_submitters(*word[6:].partition("=")[::2]):
                 continue
             elif before.startswith("--entrypoint="):
                 yield '--volume="$PWD:$PWD:ro" --workdir="$PWD" "$image"'
@@ -111,6 +111,6 @@ class Starter:
             yield shlex.quote(option)
 
 
-def _is_the_submitters(name: str, value: str) -> bool:
+def is_the_submitters(name: str, value: str) -> bool:
     """Whether a variable says only where the submitter's machine keeps or gets its files."""
     return bool(IDLE_VARIABLE.fullmatch(name)) and (value.startswith("/") or "://" in value)

@@ -14,6 +14,7 @@ from mlperf_check.document import Keys
 from mlperf_submit.config import EngineConfig, System, speculation
 from mlperf_submit.config.paths import Named, Role, named_in, with_values
 from mlperf_submit.config.values import hub_or_folder, locate
+from mlperf_submit.errors import BadInput
 from mlperf_submit.resources import DEMO_DATA, bundled
 
 MOST_BYTES = 50 * 2**20  # of a mount or of a flag's file. Larger ones hold weights or data.
@@ -275,6 +276,22 @@ class Places:
             self.all.append(place := Place(kind, free, source, named))
         self.moves[str(source)] = place.path
         return place.path
+
+
+def left_out(system: System) -> Iterator[BadInput]:
+    """Warn of what the servers read and the tree will lack. Other checks look for documents."""
+    for place in Places(system).all:
+        if place.named.role in (Role.DOCUMENT, Role.CODE):
+            continue
+        if place.kind is Kind.ABSENT:
+            message = f"{place.source} is not here, so an auditor will not get it."
+            yield system.document.error(
+                place.named.keys, message, "Put it there, and submit again."
+            )
+        elif place.kind is Kind.LARGE:
+            message = f"{place.source} is too large for the tree, so an auditor will not get it."
+            fix = "Name only what the servers need, or say in a document how to get it."
+            yield system.document.error(place.named.keys, message, fix)
 
 
 def _outside_images(system: System) -> list[EngineConfig]:

@@ -21,7 +21,14 @@ from mlperf_submit.config.values import locate
 from mlperf_submit.engines import kind_named, where
 from mlperf_submit.engines.local import TUNING_PREFIXES
 from mlperf_submit.engines.server import PRIVATE
-from mlperf_submit.packaging.commands import PYTHON, TOOL, Starter, models_in, moved
+from mlperf_submit.packaging.commands import (
+    PYTHON,
+    TOOL,
+    Starter,
+    is_the_submitters,
+    models_in,
+    moved,
+)
 from mlperf_submit.packaging.places import Kind, Place, Places
 from mlperf_submit.resources import REQUIREMENTS, bundled, copy_source
 from mlperf_submit.runs import ACCURACY, PERFORMANCE, Image
@@ -234,9 +241,11 @@ class Steps:
         """Give a run's key as a tree holds it, without the submitter's paths."""
         moves = {old: new for old, new in self._moves(run).items() if old.startswith(("/", "~"))}
         key = run.record.key
-        if key.engine.get("started_with") and self.started_with != self.engine.started_with:
-            key = replace(key, engine=key.engine | {"started_with": self.started_with})
-        return {name: moved(value, moves) for name, value in key.flattened().items()}
+        engine = {n: value for n, value in key.engine.items() if not is_the_submitters(n, value)}
+        if engine.get("started_with") and self.started_with != self.engine.started_with:
+            engine["started_with"] = self.started_with
+        causes = replace(key, engine=engine).flattened()
+        return {name: moved(value, moves) for name, value in causes.items()}
 
     def moved(self, text: str) -> str:
         return moved(text, self.recipe.places.moves)
