@@ -179,7 +179,7 @@ class Steps:
 
     @property
     def build(self) -> str:
-        options = self.options if len(self.recipe.images) > 1 else ()
+        options = self.options if len(self.recipe.contents.written.setups) > 1 else ()
         return f"{TOOL} {shlex.join(['build', self.recipe.file, *options])}"
 
     @property
