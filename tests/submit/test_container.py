@@ -1,9 +1,7 @@
 """The real Containerfile on real Podman, with the stand-in server inside."""
 
 import json
-import os
 import re
-import shlex
 import shutil
 import tarfile
 import uuid
@@ -14,11 +12,13 @@ import pytest
 from mlperf_submit.config import EngineConfig
 from mlperf_submit.config.lock import read_lock
 from mlperf_submit.engines import software
+from mlperf_submit.engines.api import Api
 from mlperf_submit.engines.container.launcher import ContainerLauncher
 from mlperf_submit.processes import spawn
 from mlperf_submit.resources import REQUIREMENTS, bundled, copy_source
 from mlperf_submit.runs import Image
 from tests.support import podman as support
+from tests.support.auditor import Auditor, blocks
 from tests.support.podman import BASE
 from tests.support.servers import wait_for
 
@@ -76,7 +76,9 @@ def build(project, *options, env=None):
 
 
 def test_a_campaign_builds_serves_and_can_be_rebuilt_from_its_tarball(boxed, podman):
-    boxed.engine.update(pass_env=["MY_TOKEN"], shm_size="96m")
+    boxed.engine.update(pass_env=["MY_TOKEN"], shm_size="96m", mounts=["chat.jinja"])
+    (template := boxed.root / "chat.jinja").write_text("{{ messages }}")
+    boxed.engine["env"] = {"SHOWN_FILE": str(template)}
     done = boxed.submit(env={"MY_TOKEN": SECRET})
     assert done.returncode == 0, done.stderr
     assert podman.containers() == []
@@ -88,17 +90,26 @@ def test_a_campaign_builds_serves_and_can_be_rebuilt_from_its_tarball(boxed, pod
     files = [path for path in boxed.root.rglob("*") if path.is_file()]
     assert not [path for path in files if SECRET.encode() in path.read_bytes()]
     src = boxed.root / "review/closed/Acme/src"
-    assert read_lock(src / "box.lock") == read_lock(boxed.root / "system.lock")
+    (recipe,) = src.glob("box-*")
+    assert read_lock(recipe / "box.lock") == read_lock(boxed.root / "system.lock")
     described = json.loads((src.parent / "systems/box.json").read_text())
-    assert f"base image {read_lock(src / 'box.lock').base_image.reference}" in str(described)
+    assert f"base image {read_lock(recipe / 'box.lock').base_image.reference}" in str(described)
 
     first = build(boxed)
-    readme = (src / "llama3.1-8b/README.md").read_text()
-    assert first["id"] in readme
-    if bundle := os.environ.get("PIP_CERT") or os.environ.get("SSL_CERT_FILE"):
-        shutil.copy(bundle, src / "harness/requirements/ca.pem")
-    podman(*shlex.split(re.search("^podman (.*)", readme, re.M)[1]), "--no-cache", cwd=src)
-    assert build(boxed) == first
+    assert first["id"] in (recipe / "README.md").read_text()
+    auditor = Auditor(boxed, done.stdout.splitlines()[-1], boxed.root.with_name("auditor"))
+    auditor.env["MY_TOKEN"] = SECRET
+    _, rebuild, _ = auditor.skip_the_installation()
+    auditor.provide()
+    assert auditor.type(f"{rebuild.strip()} --no-cache") == first["image"]
+    assert first["id"].endswith(podman("inspect", "--format={{.Id}}", first["image"]))
+    result = auditor.top / "results/box/llama3.1-8b/Offline"
+    run, server, *_ = blocks(result / "README.md")
+    auditor.type(run, folder=result)
+    assert "{{ messages }}" in (auditor.recipe / "work/box/store/servers/1.log").read_text()
+    with auditor.serving(server, result) as url:
+        assert Api(url).version()
+    wait_for(lambda: not podman.containers())
     assert first["reproducible"]
     assert "ca.pem" not in podman("history", "--no-trunc", first["image"])
     assert "version" in podman("run", "--rm", "--network=none", first["image"], "--version")

@@ -152,14 +152,15 @@ def test_a_container_reads_only_its_mounts(project, monkeypatch):
     write(
         root, {"small/a.json": "a", "large/weights": "w" * 200, "large/t.jinja": "t", "b.json": ""}
     )
-    mounts = ["small", f"{root}/large", "/dev/dri/by-path"]
+    write(root, {"small/token": "private", ".aws/config": "private"})
+    mounts = ["small", f"{root}/large", "/dev/dri/by-path", ".aws"]
     env = {"A": f"{root}/small/a.json", "IN_THE_IMAGE": f"{root}/b.json"}
     project.engine.update(kind="container", mounts=mounts, env=env, executable="/app/bin/vllm")
     project.benchmark["vllm"] = {"chat-template": f"{root}/large/t.jinja"}
     file, files = published(project)
     assert files == {"files/small/a.json": "a", "files/large/t.jinja": "t"}
     assert file["engine"] == project.engine | {
-        "mounts": ["./files/small", "./files/large", "/dev/dri/by-path"],
+        "mounts": ["./files/small", "./files/large", "/dev/dri/by-path", "./files/_aws"],
         "env": env | {"A": "./files/small/a.json"},
     }
 
@@ -238,9 +239,11 @@ def test_a_containers_command_has_the_auditors_image_folders_and_ports(project, 
     assert {word for word in words if word.startswith(("--volume", "--workdir"))} == {
         "--volume=/home/auditor/.cache/huggingface/hub:/opt/mlperf-submit/models",
         "--volume=/dev/dri:/dev/dri:ro",
-        f"--volume={tmp_path}:{tmp_path}:ro",
+        f"--volume={tmp_path}/files/files:{tmp_path}/files/files:ro",
+        f"--volume={tmp_path}/models/model:{tmp_path}/models/model:ro",
         f"--workdir={tmp_path}",
     }
+    assert "--env=HF_HUB_CACHE=/opt/mlperf-submit/models" in words
     assert words[-7:] == ["built", "serve", "./models/model", *flags[2:5], "9001"]
 
 

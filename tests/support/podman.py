@@ -24,10 +24,11 @@ tmp_dir = "{root}/tmp"
 """
 _STORAGE = '[storage]\ndriver = "overlay"\ngraphroot = "{root}/graph"\nrunroot = "{root}/run"\n'
 # The stand-in server, from the harness that the Containerfile adds. It lets a secret slip,
-# and notes each start where vLLM would keep what it compiles.
+# and notes each start where vLLM would keep what it compiles. It can show a file.
 _VLLM = """#!/bin/sh
 [ "$1" = serve ] && echo "The token is [$MY_TOKEN], and /dev/shm has $(df -m /dev/shm | tail -1)"
 [ "$1" = serve ] && echo "$VLLM_ENGINE_READY_TIMEOUT_S" >> "$VLLM_CACHE_ROOT"
+[ "$1" = serve ] && [ -n "$SHOWN_FILE" ] && cat "$SHOWN_FILE"
 exec /opt/mlperf-submit/env/bin/python -m mlperf_submit.engines.stand_in "$@" $FAULT
 """
 

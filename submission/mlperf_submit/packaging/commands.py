@@ -13,7 +13,7 @@ PYTHON = "env/bin/python"  # which the recipe's README sets up
 TOOL = f"{PYTHON} -m mlperf_submit"
 
 _WORDS = re.compile(r"""(?:'[^']*'|"'"|[^\s'])+|\n""")  # as shlex.join writes them
-_HUB_CACHE = '"${HF_HUB_CACHE:-${HF_HOME:-$HOME/.cache/huggingface}/hub}"'
+HUB_CACHE = '"${HF_HUB_CACHE:-${HF_HOME:-$HOME/.cache/huggingface}/hub}"'
 _IN_THE_IMAGE = ":/opt/mlperf-submit/models"
 _HOST_FILE = f"{in_process_host.__name__.replace('.', '/')}.py"
 _STAND_IN = f"{PYTHON} -m {stand_in.__name__}"
@@ -26,6 +26,12 @@ def moved(text: str, moves: Mapping[str, str]) -> str:
         return f"./{moves[text]}" if text in moves else text
     pattern = rf"(?<![\w./~-])({'|'.join(map(re.escape, olds))})(?![\w.+-])"
     return re.sub(pattern, lambda found: f"./{moves[found[0]]}", text)
+
+
+def mounts_in(command: str) -> list[str]:
+    """Give the folders that a command which we wrote mounts in a container."""
+    words = (word for line in lines_of(command) for word in line)
+    return [_source_of(word) for word in words if word.startswith("--volume=")]
 
 
 def lines_of(command: str) -> list[list[str]]:
@@ -93,22 +99,33 @@ class Starter:
                 yield word
             elif word.startswith("--volume="):
                 yield from self._volume(word)
-            elif word.startswith("--env=") and is_the_submitters(*word[6:].partition("=")[::2]):
+            elif word.startswith("--env=HF_ENDPOINT="):  # the submitter's mirror
                 continue
             elif before.startswith("--entrypoint="):
-                yield '--volume="$PWD:$PWD:ro" --workdir="$PWD" "$image"'
+                yield '"$image"'
+            elif word.startswith("--entrypoint=") and any(map(self._place_of, words)):
+                yield from ('--workdir="$PWD"', shlex.quote(word))
             elif before == "serve" and not word.startswith("/"):
                 yield shlex.quote(word)  # a name on the hub
             else:
                 yield shlex.quote(moved(word, self.moves))
 
     def _volume(self, option: str) -> Iterator[str]:
-        """The recipe folder is mounted whole, and holds all that had a mount of its own."""
-        source = option.removeprefix("--volume=").partition(":")[0]
+        """Mount a folder where it now is. One that only a model's links led to is left out."""
         if option.endswith(_IN_THE_IMAGE):
-            yield f"--volume={_HUB_CACHE}{_IN_THE_IMAGE}"
-        elif source in self.kept:
+            yield f"--volume={HUB_CACHE}{_IN_THE_IMAGE}"
+        elif place := self._place_of(option):
+            path = f'"$PWD"/{shlex.quote(place)}'
+            yield f"--volume={path}:{path}:ro"
+        elif _source_of(option) in self.kept:
             yield shlex.quote(option)
+
+    def _place_of(self, option: str) -> str | None:
+        return self.moves.get(_source_of(option)) if option.startswith("--volume=") else None
+
+
+def _source_of(option: str) -> str:
+    return option.removeprefix("--volume=").partition(":")[0]
 
 
 def is_the_submitters(name: str, value: str) -> bool:

@@ -22,7 +22,9 @@ MOST_BYTES = 50 * 2**20  # of a mount or of a flag's file. Larger ones hold weig
 _WORD = re.compile(r"""[^\s"',:;=(){}\[\]<>|&]+""")
 _FILE_NAME = re.compile(r"[^$*]*\.(jinja2?|j2|json|ya?ml|py|csv|txt)")
 _OF_THE_HOST = re.compile(r"/(usr|lib\w*|s?bin|etc|dev|proc|sys|run)(/.*)?|/opt/.*\.so[.\d]*|/\w*")
-_PRIVATE = re.compile(r"\..*|.*\.(pem|key|p12|env|log|out)|.*(secret|credential|token$).*", re.I)
+_PRIVATE = re.compile(
+    r"\..*|.*\.(pem|key|p12|env|log|out)|.*(secret|credential|tokens?$).*(?<!\.py)", re.I
+)
 # The flags and variables that can name a folder which a server reads, and one which it writes to.
 _READS = re.compile(
     r"vllm\.-*(chat.template|generation.config|hf.config.path|[\w-]*plugin)"
@@ -36,12 +38,14 @@ class Kind(StrEnum):
     COPIED = "copied"
     ABSENT = "absent"  # it would be copied, and is not on this machine
     LARGE = "large"
+    PRIVATE = "private"  # by its name, a key or a login
     DATA = "data"
     MODEL = "model"
     CHECKOUT = "checkout"
     ENVIRONMENT = "environment"
 
 
+_NEEDED = (Role.DOCUMENT, Role.CODE)  # these are named to be published, whatever they hold
 _SUPPLIED = (Kind.DATA, Kind.MODEL, Kind.CHECKOUT, Kind.ENVIRONMENT)
 
 
@@ -64,7 +68,13 @@ class Places:
 
     def __post_init__(self) -> None:
         for named in named_in(self.system.document):
-            if (text := self._rewritten(named)) != named.text:
+            try:
+                text = self._rewritten(named)
+            except (OSError, ValueError):  # such as a folder that only a container may read
+                if named.role in _NEEDED:
+                    raise
+                continue
+            if text != named.text:
                 self.edits[named.keys] = text
 
     @property
@@ -92,7 +102,9 @@ class Places:
             return
         supplied = {os.path.realpath(p.source) for p in self.all if p.kind in _SUPPLIED}
         for path in _walk(place.source, supplied, ()):
-            yield f"{place.path}/{path.relative_to(place.source)}", path
+            inner = path.relative_to(place.source)
+            if place.named.role in _NEEDED or not any(map(_PRIVATE.fullmatch, inner.parts)):
+                yield f"{place.path}/{inner}", path
 
     def _rewritten(self, named: Named) -> str:
         if named.role is Role.COMMAND:
@@ -256,13 +268,15 @@ class Places:
 
     def _as_copied(self, wanted: str, path: Path, named: Named) -> Place:
         place = partial(Place, path=wanted, source=path, named=named)
+        if named.role is Role.MOUNT and _PRIVATE.fullmatch(_normal(path).name):
+            return place(Kind.PRIVATE)
         if not path.exists():
             return place(Kind.ABSENT)
         total = 0
-        if named.role not in (Role.DOCUMENT, Role.CODE):
-            for _, file in self.files_of(place(Kind.COPIED)):
-                if (total := total + file.stat().st_size) > MOST_BYTES:
-                    return place(Kind.LARGE)
+        for _, file in self.files_of(place(Kind.COPIED)):
+            total += file.stat().st_size
+            if total > MOST_BYTES and named.role not in _NEEDED:
+                return place(Kind.LARGE)
         return place(Kind.COPIED)
 
     def _add(self, kind: Kind, wanted: str, source: Path, named: Named) -> str:
@@ -281,7 +295,7 @@ class Places:
 def left_out(system: System) -> Iterator[BadInput]:
     """Warn of what the servers read and the tree will lack. Other checks look for documents."""
     for place in Places(system).all:
-        if place.named.role in (Role.DOCUMENT, Role.CODE):
+        if place.named.role in _NEEDED:
             continue
         if place.kind is Kind.ABSENT:
             message = f"{place.source} is not here, so an auditor will not get it."

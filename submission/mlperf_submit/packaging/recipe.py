@@ -22,11 +22,13 @@ from mlperf_submit.engines import kind_named, where
 from mlperf_submit.engines.local import TUNING_PREFIXES
 from mlperf_submit.engines.server import PRIVATE
 from mlperf_submit.packaging.commands import (
+    HUB_CACHE,
     PYTHON,
     TOOL,
     Starter,
     is_the_submitters,
     models_in,
+    mounts_in,
     moved,
 )
 from mlperf_submit.packaging.places import Kind, Place, Places
@@ -99,6 +101,20 @@ class Recipe:
             if steps.image:
                 served.setdefault(steps.image.id, []).append(steps)
         return list(served.values())
+
+    @property
+    def on_the_hub(self) -> list[str]:
+        """The models that the runs took from the hub, each with its commit."""
+        weights = (
+            _identity(benchmark).get("weights", "") for benchmark in self.contents.benchmarks
+        )
+        return list(dict.fromkeys(name for name in weights if "@" in name))
+
+    @property
+    def empty_folders(self) -> list[str]:
+        """The folders that the system file names, and that have no file to publish."""
+        folders = (p for p in self.places.all if p.kind is Kind.COPIED and p.source.is_dir())
+        return [place.path for place in folders if not any(self.places.files_of(place))]
 
     @property
     def imports(self) -> list[str]:
@@ -228,6 +244,7 @@ class Steps:
         if kind_named(engine.kind).is_simulation:
             before.append(f"{self.run(ACCURACY)}  # which writes the stand-in model")
         elif self.image:
+            before.append(f"mkdir -p {HUB_CACHE}")
             before.append(f"image=$({self.build} | tail -n 1)")
         elif engine.kind in _OF_THIS_SHELL:
             words = shlex.join([self.recipe.file, self.benchmark, self.result.scenario.name])
@@ -251,7 +268,7 @@ class Steps:
         return moved(text, self.recipe.places.moves)
 
     def _moves(self, run: Attempt) -> dict[str, str]:
-        """Add the model's paths on the machine that made a run, which may have been another."""
+        """Add the paths on the machine that made a run, which may have been another."""
         places, moves = self.recipe.places, dict(self.recipe.places.moves)
         if not (evidence := run.record.evidence) or not self.result.setup.engine.starts_servers:
             return moves
@@ -267,6 +284,10 @@ class Steps:
             if flag == "serve" and self.recipe.contents.system.mode is Mode.SIMULATION:
                 moves[path] = f"work/{places.system.id}/store/stand-ins/{self.benchmark}/model"
             elif place := places.place_of(locate(document, now[flag] or config.model.id)):
+                moves.setdefault(path, place)
+        mounted = {Path(mount).name: places.place_of(mount) for mount in self.engine.mounts}
+        for path in mounts_in(evidence.server_command):
+            if place := mounted.get(Path(path).name):
                 moves.setdefault(path, place)
         return moves
 
