@@ -165,6 +165,15 @@ def test_a_container_reads_only_its_mounts(project, monkeypatch):
     }
 
 
+def test_a_wrapper_is_published_unless_it_holds_a_secret(project, monkeypatch):
+    write(project.root, {"vllm": "#!/bin/sh\nlogin s3cret-value"})
+    project.engine.update(executable="./vllm", pass_env=["MY_LOGIN"])
+    assert list(published(project)[1]) == ["files/vllm"]
+    monkeypatch.setenv("MY_LOGIN", "s3cret-value")
+    (warning,) = places.left_out(project.load())
+    assert published(project)[1] == {} and "may hold a secret" in warning.message
+
+
 def test_what_is_on_a_clusters_volume_stays_there(project):
     write(project.root, {"t.jinja": "t"})
     cluster = {"image": f"vllm@{DIGEST}", "volumes": {str(project.root): {"claim": "models"}}}

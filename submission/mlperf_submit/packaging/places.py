@@ -13,8 +13,10 @@ from pathlib import Path, PurePosixPath
 from mlperf_check.document import Keys
 from mlperf_submit.config import EngineConfig, System, speculation
 from mlperf_submit.config.paths import Named, Role, named_in, with_values
+from mlperf_submit.config.secrets import variables_of
 from mlperf_submit.config.values import hub_or_folder, locate
 from mlperf_submit.errors import BadInput
+from mlperf_submit.packaging.secrets import any_holds_a_secret
 from mlperf_submit.resources import DEMO_DATA, bundled
 
 MOST_BYTES = 50 * 2**20  # of a mount or of a flag's file. Larger ones hold weights or data.
@@ -38,7 +40,7 @@ class Kind(StrEnum):
     COPIED = "copied"
     ABSENT = "absent"  # it would be copied, and is not on this machine
     LARGE = "large"
-    PRIVATE = "private"  # by its name, a key or a login
+    PRIVATE = "private"  # it may hold a key or a login
     DATA = "data"
     MODEL = "model"
     CHECKOUT = "checkout"
@@ -46,6 +48,11 @@ class Kind(StrEnum):
 
 
 _NEEDED = (Role.DOCUMENT, Role.CODE)  # these are named to be published, whatever they hold
+_WHY_LEFT_OUT = {
+    Kind.ABSENT: ("is not here", "Put it there, and submit again."),
+    Kind.LARGE: ("is too large for the tree", "Name less, or say in a document how to get it."),
+    Kind.PRIVATE: ("may hold a secret", "If it is needed, pass the secret by engine.pass_env."),
+}
 _SUPPLIED = (Kind.DATA, Kind.MODEL, Kind.CHECKOUT, Kind.ENVIRONMENT)
 
 
@@ -272,12 +279,15 @@ class Places:
             return place(Kind.PRIVATE)
         if not path.exists():
             return place(Kind.ABSENT)
-        total = 0
+        if named.role in _NEEDED:
+            return place(Kind.COPIED)
+        files, total = [], 0
         for _, file in self.files_of(place(Kind.COPIED)):
-            total += file.stat().st_size
-            if total > MOST_BYTES and named.role not in _NEEDED:
+            files.append(file)
+            if (total := total + file.stat().st_size) > MOST_BYTES:
                 return place(Kind.LARGE)
-        return place(Kind.COPIED)
+        variables = [name for engine in self.system.engines for name in variables_of(engine)]
+        return place(Kind.PRIVATE if any_holds_a_secret(files, variables) else Kind.COPIED)
 
     def _add(self, kind: Kind, wanted: str, source: Path, named: Named) -> str:
         """Give a source its place. Its last name stays, since a lock and a tree go by that."""
@@ -295,16 +305,9 @@ class Places:
 def left_out(system: System) -> Iterator[BadInput]:
     """Warn of what the servers read and the tree will lack. Other checks look for documents."""
     for place in Places(system).all:
-        if place.named.role in _NEEDED:
-            continue
-        if place.kind is Kind.ABSENT:
-            message = f"{place.source} is not here, so an auditor will not get it."
-            yield system.document.error(
-                place.named.keys, message, "Put it there, and submit again."
-            )
-        elif place.kind is Kind.LARGE:
-            message = f"{place.source} is too large for the tree, so an auditor will not get it."
-            fix = "Name only what the servers need, or say in a document how to get it."
+        if place.named.role not in _NEEDED and place.kind in _WHY_LEFT_OUT:
+            cause, fix = _WHY_LEFT_OUT[place.kind]
+            message = f"{place.source} {cause}, so an auditor will not get it."
             yield system.document.error(place.named.keys, message, fix)
 
 

@@ -39,6 +39,12 @@ def find_secrets(
             )
 
 
+def any_holds_a_secret(files: Collection[Path], variables: Collection[str]) -> bool:
+    """Look at files before they are copied. Large ones are left to `find_secrets`."""
+    values = _values(variables)
+    return any(_first(file, values) for file in files if file.stat().st_size <= _MOST_WRITTEN_BYTES)
+
+
 def secret_remover() -> Callable[[str], str]:
     """Make a function that blanks out secrets, for text such as a refused tree's report."""
     # A key's pattern finds only its first line.
