@@ -51,6 +51,8 @@ def test_plain_vllm_is_deployed_for_each_scenario_described_and_removed(site):
     assert "--max-num-seqs" not in (source / "llama3.1-8b-Offline.yaml").read_text()
     readme = next(project.store.glob("tree/*/*/results/box/*/Server/README.md")).read_text()
     assert "`/metrics` of 2 server(s)" in readme
+    assert "deploy box.yaml --benchmark llama3.1-8b --scenario Server\n" in readme
+    assert "Put the model there" in source.with_name("README.md").read_text()
 
     again = project.submit()
     assert (again.returncode, "Waiting for" in again.stderr) == (0, False)

@@ -179,7 +179,9 @@ def test_what_is_on_a_clusters_volume_stays_there(project):
     cluster = {"image": f"vllm@{DIGEST}", "volumes": {str(project.root): {"claim": "models"}}}
     project.engine.update(kind="kubernetes", cluster=cluster)
     project.benchmark["vllm"] = {"chat-template": f"{project.root}/t.jinja"}
+    project.benchmark["model"] = "inputs/model"
     file, files = published(project)
+    project.benchmark["model"] = str(project.model)
     data = f"./data/llama3.1-8b/{project.data.name}"
     assert file["benchmarks"]["llama3.1-8b"] == project.benchmark | {"data": data}
     assert files == {"files/t.jinja": "t"}

@@ -11,7 +11,7 @@ from itertools import count
 from pathlib import Path, PurePosixPath
 
 from mlperf_check.document import Keys
-from mlperf_submit.config import EngineConfig, System, speculation
+from mlperf_submit.config import ClusterConfig, EngineConfig, System, speculation
 from mlperf_submit.config.paths import Named, Role, named_in, with_values
 from mlperf_submit.config.secrets import variables_of
 from mlperf_submit.config.values import hub_or_folder, locate
@@ -118,7 +118,13 @@ class Places:
             return self._in_a_command(named)
         if named.role is Role.SETTING:
             return self._in_a_setting(named)
-        if place := self._place(named, locate(self.system.document, named.text)):
+        path = locate(self.system.document, named.text)
+        if named.role is Role.MODEL and self._volumes(named, str(path)):
+            if not self._is_a_folder_here(named, path):
+                return named.text
+            self.kept.setdefault(str(path), named)
+            return str(path)  # by which the pods know it
+        if place := self._place(named, path):
             return f"./{place}"
         if named.text.startswith("/"):
             self.kept.setdefault(named.text, named)
@@ -126,16 +132,16 @@ class Places:
 
     def _place(self, named: Named, path: Path) -> str | None:
         """Give the place of a value that is one path. None if it is to stay as it is."""
-        engines, name = self._engines(named), _normal(path).name
-        clusters = [e.cluster for e in engines if e.cluster and e.cluster.is_mounted(named.text)]
+        name = _normal(path).name
+        is_the_jobs = any(cluster.job for cluster in self._volumes(named, named.text))
         match named.role:
-            case Role.MODEL if self._is_a_folder_here(named, path) and not clusters:
+            case Role.MODEL if self._is_a_folder_here(named, path):
                 return self._add(Kind.MODEL, f"models/{name}", path, named)
             case Role.DATA if _is_the_demos(path):
                 return self._copy(path, named)
-            case Role.DATA if not any(cluster.job for cluster in clusters):
+            case Role.DATA if not is_the_jobs:
                 return self._add(Kind.DATA, f"data/{named.benchmark}/{name}", path, named)
-            case Role.CHECKOUT if not any(cluster.job for cluster in clusters):
+            case Role.CHECKOUT if not is_the_jobs:
                 return self._add(Kind.CHECKOUT, named.key.replace("_", "-"), path, named)
             case Role.PROGRAM if "/" in named.text:
                 return self._program(named, path)
@@ -257,6 +263,10 @@ class Places:
             if named.benchmark in (None, benchmark.name)
             and (named.scenario or scenario.name).lower() == scenario.name.lower()
         ]
+
+    def _volumes(self, named: Named, path: str) -> list[ClusterConfig]:
+        """Find the clusters that have a volume with this path."""
+        return [e.cluster for e in self._engines(named) if e.cluster and e.cluster.is_mounted(path)]
 
     def _within(self, path: Path, named: Named) -> str | None:
         """Give the place of a path in a folder that has one, and see that a small file is there."""

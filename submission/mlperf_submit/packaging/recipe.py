@@ -110,6 +110,11 @@ class Recipe:
         )
         return list(dict.fromkeys(name for name in weights if "@" in name))
 
+    def weights(self, name: str) -> str:
+        """The checksum of a benchmark's model folder, if its runs had that folder."""
+        benchmarks = (b for b in self.contents.benchmarks if b.config.name == name)
+        return _identity(next(benchmarks))["weights"] if name in self.places.model_folders else ""
+
     @property
     def empty_folders(self) -> list[str]:
         """The folders that the system file names, and that have no file to publish."""
