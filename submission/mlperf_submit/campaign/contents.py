@@ -1,10 +1,10 @@
 """Gathers what goes into a system's tree, from the records of its runs."""
 
-from mlperf_submit.campaign import machines, paperwork, rehearsal
+from mlperf_submit.campaign import machines, paperwork, rehearsal, reruns
 from mlperf_submit.campaign.execute import Executor
 from mlperf_submit.campaign.inputs import request_of
 from mlperf_submit.campaign.plan import Plan
-from mlperf_submit.config import BenchmarkConfig
+from mlperf_submit.config import BenchmarkConfig, changes
 from mlperf_submit.errors import RunFailed
 from mlperf_submit.packaging.tree import BenchmarkContents, Contents, ResultContents
 from mlperf_submit.runs import PERFORMANCE
@@ -19,6 +19,8 @@ def contents_of(executor: Executor) -> Contents:
     for run in executor.plan.runs:
         executor.judgement(run)
     plan, system = executor.plan, executor.plan.campaign.system
+    for engine in plan.campaign.written.engines:
+        changes.require_unchanged(engine)
     attempts = machines.counted(plan)
     models = {a.place[:2]: a.record.model for a in reversed(attempts) if not a.is_imported}
     return Contents(
@@ -36,12 +38,13 @@ def contents_of(executor: Executor) -> Contents:
 def _benchmark(plan: Plan, config: BenchmarkConfig) -> BenchmarkContents:
     papers, results = paperwork.paperwork_of(plan, config), []
     for scenario in config.scenarios:
-        own = (run for run in plan.runs if run.place[:2] == (config.name, scenario.name))
+        own = [run for run in plan.runs if run.place[:2] == (config.name, scenario.name)]
         runs = {run.kind: attempt for run in own if (attempt := plan.finished(run))}
         setup = plan.campaign.system.setup(scenario.setup)
         machine = machines.machine_for(plan.campaign.setups[scenario.setup], runs[PERFORMANCE])
         measurements = papers.measurements[scenario.name]
-        results.append(ResultContents(scenario, measurements, runs, setup, machine))
+        tallies = {run.kind: reruns.tally(plan, run) for run in own}
+        results.append(ResultContents(scenario, measurements, runs, setup, machine, tallies))
     datasets = [
         (data, request_of(plan.campaign.scale, config, role))
         for (name, role), data in plan.campaign.data.items()

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from mlperf_check.document import Document, Keys, Schema, validate
-from mlperf_submit.config import EngineConfig, OwnEngine
+from mlperf_submit.config import EngineConfig, OwnEngine, changes
 from mlperf_submit.config.values import THREADS_VARIABLE, processors
 from mlperf_submit.engines import kind_named
 from mlperf_submit.errors import BadInput
@@ -158,7 +158,10 @@ def _with_keys_of(
             names = schema["properties"]["engine"]["properties"]["kind"]["enum"]
             takers = " or ".join(other for other in names if key in _keys_of(other))
             message = f"{key} is for the {takers} engine, and this one is {kind}."
-            document.note(document.error((*at, key), message, "Remove it, or change the kind."))
+            fix = "Remove it, or change the kind."
+            if key in changes.KEYS:
+                fix = changes.WITHOUT_AN_IMAGE
+            document.note(document.error((*at, key), message, fix))
     return {key: value for key, value in layer.items() if key in _keys_of(kind)}
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from mlperf_check.document import Document, Keys
-from mlperf_submit.config import Model, System, VllmSettings
+from mlperf_submit.config import Model, System, VllmSettings, changes
 from mlperf_submit.config.vllm_flags import read_flags
 from mlperf_submit.config.vllm_rules import Scope
 from mlperf_submit.engines import builds
@@ -12,7 +12,6 @@ from mlperf_submit.engines.base import EngineKind
 from mlperf_submit.engines.kubernetes.manifests import as_yaml, stack_for
 from mlperf_submit.engines.kubernetes.objects import Order, cluster_of
 from mlperf_submit.errors import BadInput, Error
-from mlperf_submit.probe.cluster import describe_cluster
 from mlperf_submit.probe.hardware import Hardware
 from mlperf_submit.progress import Progress
 from mlperf_submit.runs import Devices
@@ -33,20 +32,23 @@ _FORM_KEYS = {  # those that only some forms take
 
 
 class Kubernetes(EngineKind):
-    keys = frozenset(
+    keys = changes.IMAGE_KEYS | frozenset(
         {"cluster", "replicas", "env", "shm_size", "start_seconds", "api_key_env", "started_with"}
     )
     serves_elsewhere = True
 
     def read(self, document: Document, top: dict[str, Any], broken: list[BadInput]) -> Any:
         cluster = _read_cluster(document, top, broken)
-        return top["engine"] | {"cluster": cluster, "starts_servers": "attach" not in cluster}
+        fields = {"cluster": cluster, "starts_servers": "attach" not in cluster}
+        return top["engine"] | changes.read(document, top["engine"]) | fields
 
     def hardware(self, system: System) -> None:
         return None
 
     def survey(self, system: System, progress: Progress) -> Hardware:
-        hardware = describe_cluster(self.set_up(system, Devices(), progress).census())
+        from mlperf_submit.engines.kubernetes.engine import described
+
+        hardware = described(system, self.set_up(system, Devices(), progress).census())
         if not hardware.facts:
             progress.note(
                 "warning: no pod serves yet, so nothing is detected. `deploy` starts them."
@@ -113,6 +115,10 @@ def prefix_refusal(document: Document) -> BadInput:
 
 
 def _conflicts(engine: dict[str, Any], data: dict[str, Any]) -> Iterator[tuple[Keys, str, str]]:
+    changed = [key for key in changes.KEYS if engine.get(key)]
+    if changed and "base_image" not in engine:
+        fix = "Name that as engine.base_image. cluster.image is then what `build` makes of it."
+        yield ("engine", changed[0]), f"{changed[0]} needs an image to start from.", fix
     for place, volume in data.get("volumes", {}).items():
         if ("claim" in volume) == ("host_path" in volume):
             yield (*AT, "volumes", place), "A volume has a claim or a host_path.", "Give one."
