@@ -4,6 +4,7 @@ import json
 import shlex
 import shutil
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -17,7 +18,7 @@ from mlperf_submit.campaign.contents import contents_of
 from mlperf_submit.campaign.pins import pinned
 from mlperf_submit.config import EngineConfig, Model
 from mlperf_submit.config.load import load_system
-from mlperf_submit.config.lock import BaseImage, Lock
+from mlperf_submit.config.lock import BaseImage, Lock, Pins, read_lock_file
 from mlperf_submit.config.paths import with_values
 from mlperf_submit.engines import in_process_host
 from mlperf_submit.engines.container.launcher import ContainerLauncher
@@ -28,6 +29,7 @@ from mlperf_submit.packaging.places import Kind, Places
 from mlperf_submit.packaging.tree import assemble
 from mlperf_submit.progress import Progress
 from mlperf_submit.runs import Image, Placement
+from mlperf_submit.store.records import Machine
 from tests.support.project import Project, write
 
 DIGEST = "sha256:" + "a" * 64
@@ -220,6 +222,34 @@ def test_the_lock_holds_for_two_models_of_one_name(project, tmp_path):
         target.symlink_to(place.source)
     theirs = load_system(tmp_path / "recipe/box.yaml")
     assert pinned(theirs, Progress()).lock == pinned(system, Progress()).lock
+
+
+def test_each_image_has_its_lock_and_its_changes_in_the_recipe(in_memory, project):
+    in_memory.complete()
+    with in_memory.open() as executor:
+        contents = contents_of(executor)
+    patch = "--- a/vllm/a.py\n+++ b/vllm/a.py\n@@ -1 +1 @@\n-a\n+b"
+    write(
+        project.root, {"a/fix.patch": patch, "b/fix.patch": patch, "steps": "COPY x /", "c/x": ""}
+    )
+    own = {"patches": ["b/fix.patch", "a/fix.patch"], "build_steps": "steps", "build_context": "c"}
+    project.engine["kind"] = "container"
+    project.benchmark["scenarios"]["Server"] = {"engine": own}
+    system, (benchmark,), results = project.load(), contents.benchmarks, []
+    for scenario in system.benchmarks[0].scenarios:
+        lock = Lock(BaseImage(scenario.name, DIGEST), {"llama3.1-8b": Pins("model")}, "a==1\n")
+        machine = Machine(image=Image("tag", scenario.name, None, True, lock))
+        changed = {"scenario": scenario, "setup": system.setup(scenario.setup), "machine": machine}
+        results.append(replace(benchmark.results[0], **changed))
+    benchmarks = (replace(benchmark, results=results),)
+    assemble(replace(contents, written=system, benchmarks=benchmarks), project.root / "tree")
+    (recipe,) = project.root.glob("tree/*/*/src/box-*")
+    locks = read_lock_file(recipe / "box.lock").locks
+    assert [lock.base_image.name for lock in locks] == ["Offline", "Server"]
+    assert load_system(recipe / "box.yaml").engines[1].changes == system.engines[1].changes
+    readme = (recipe / "README.md").read_text()
+    assert readme.count("with the changes in") == 1 and "`./files-2/fix.patch`" in readme
+    assert "build box.yaml --benchmark llama3.1-8b --scenario Server\n" in readme
 
 
 def words_of(command, program, folder):

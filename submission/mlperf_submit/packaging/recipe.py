@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from mlperf_check import layout, manifest
 from mlperf_check.layout import ResultDir, SubmitterDir
 from mlperf_submit.config import EngineConfig, Mode, speculation
+from mlperf_submit.config.lock import joined
 from mlperf_submit.config.stated import IDLE_VARIABLE
 from mlperf_submit.config.values import locate
 from mlperf_submit.engines import kind_named, where
@@ -187,11 +188,7 @@ class Steps:
     @property
     def changes(self) -> list[str]:
         """The places of the patches and the build steps of its image."""
-        names = ("build_steps", "build_context")
-        paths = [
-            *(getattr(self.engine, n, None) for n in names),
-            *getattr(self.engine, "patches", ()),
-        ]
+        paths = (self.engine.build_steps, self.engine.build_context, *self.engine.patches)
         return [self.moved(path) for path in paths if path]
 
     @property
@@ -305,8 +302,8 @@ def write_recipe(contents: "Contents", src: Path, render: Callable[..., str]) ->
 
     recipe = Recipe(contents, Places(contents.written, _with_model_folders(contents)), harness)
     texts = {recipe.file: recipe.places.text, layout.README: render("recipe", recipe=recipe)}
-    if locks := [steps.image.lock for steps in recipe.results if steps.image]:
-        texts[f"{contents.system.id}.lock"] = locks[0].text
+    if locks := [s.image.lock.only([s.benchmark]) for s in recipe.results if s.image]:
+        texts[f"{contents.system.id}.lock"] = joined(locks).text
     for (benchmark, scenario), text in contents.manifests.items():
         texts[f"manifests/{benchmark}-{scenario}.yaml"] = text
     for name, text in texts.items():

@@ -2,15 +2,13 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import pairwise
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
-from mlperf_check.document import Keys, parse_document
 from mlperf_check.files import read_text
 from mlperf_submit.checklist import refuse_any
 from mlperf_submit.config import System, changes
-from mlperf_submit.config.load import system_schema
+from mlperf_submit.config.paths import Role, named_in
 from mlperf_submit.config.selection import selected
 from mlperf_submit.config.values import locate
 from mlperf_submit.engines.kubernetes import KIND, job, prefix_refusal
@@ -110,21 +108,14 @@ def job_objects(system: System, command: str, options: Sequence[str]) -> list[Ma
 def _files(system: System) -> dict[str, str]:
     """The system file, and the documents and build files that it names by relative paths."""
     document = system.document
-    _, data = parse_document(document.text, document.path, system_schema())
-    named: dict[Keys, str | None] = {("round",): data["round"]}
-    named["system", "start_from"] = data["system"].get("start_from")
-    named |= {
-        ("benchmarks", name, "calibration"): benchmark.get("calibration")
-        for name, benchmark in data["benchmarks"].items()
-    }
-    named |= {("documents", n): path for n, path in enumerate(data.get("documents", ()))}
-    named |= {keys: one.text for keys, one in document.scalars.items() if _is_a_change(keys)}
+    roles = (Role.DOCUMENT, Role.CODE)
+    named = {one.keys: one.text for one in named_in(document) if one.role in roles}
     files = {Path(document.path).name: document.text}
     for keys, written in named.items():
-        if written and not cluster_of(system).is_mounted(written):
+        if not cluster_of(system).is_mounted(written):
             path, is_context = locate(document, written), keys[-1] == "build_context"
             if not (path.is_file() or is_context):
-                continue  # it is a built-in round, or for the Job to find on its own volume
+                continue  # it is for the Job to find on its own volume
             if written.startswith(("/", "~")) or ".." in PurePosixPath(written).parts:
                 fix = "Put it below the system file's folder, or on one of cluster.volumes."
                 raise document.error(keys, f"{written} cannot be taken along to the Job.", fix)
@@ -137,11 +128,6 @@ def _files(system: System) -> dict[str, str]:
         message = f"The files that it names are more than the {_MOST_MIB} MiB that a Job can take."
         raise BadInput(message, _ON_A_VOLUME, document.path)
     return files
-
-
-def _is_a_change(keys: Keys) -> bool:
-    """Whether this is the place of a patch, build steps or their context, in any engine."""
-    return any(pair[0] == "engine" and pair[1] in changes.KEYS for pair in pairwise(keys))
 
 
 def _exact_text(file: Path) -> str:
