@@ -93,7 +93,7 @@ def flags(session: nox.Session) -> None:
 
 @nox.session(python=PYTHON, default=False)
 def full_length(session: nox.Session) -> None:
-    """Have MLCommons' checker judge full-length campaigns: -- INFERENCE_CHECKOUT [BENCHMARK...]"""
+    """Play a round at full length, for MLCommons' checker to judge: -- INFERENCE_CHECKOUT"""
     _with_a_checkout(session, "tests.full_length")
 
 

@@ -1,1 +1,1 @@
-"""A full-length closed campaign against a test server, judged by MLCommons' own checker."""
+"""A whole round against test servers: rehearsed in the tests, and at full length by hand."""

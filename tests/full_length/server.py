@@ -1,4 +1,4 @@
-"""The test server: `python -m tests.full_length.server BENCHMARK TOKENIZER_FOLDER PORT`."""
+"""The test server: `python -m tests.full_length.server BENCHMARK TOKENIZER PORT HOST`."""
 
 import sys
 from dataclasses import replace
@@ -14,8 +14,8 @@ PACES = {
 }
 
 if __name__ == "__main__":
-    name, folder, port = sys.argv[1:]
+    name, folder, port, host = sys.argv[1:]
     behaviour = replace(
-        echoing(Path(folder)), model="test-server", version="0.32.0+test-server", **PACES[name]
+        echoing(Path(folder)), model="test-server", version=f"0.32.0+test.{host}", **PACES[name]
     )
     serve(behaviour, "127.0.0.1", int(port))
