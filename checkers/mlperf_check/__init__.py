@@ -9,6 +9,7 @@ import-linter contract keeps it out of the others.
 - `loadgen_settings`, `audits`: whether settings took effect, and what an audit test must show.
 - `endpoints`, `caching_audit`: the same for the endpoints format, and its audit test.
 - `subjects`, `tarball`, `manifest`: finding the results in a tree, and verifying a tarball.
+- `waivers`: the errors that a tree was packaged with.
 - `render`, and `RULES` of `rules`: showing reports and rules.
 """
 

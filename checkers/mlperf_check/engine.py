@@ -34,6 +34,7 @@ from mlperf_check.subjects import (
     submitters,
 )
 from mlperf_check.verdict import verdict
+from mlperf_check.waivers import Waiver, read_waivers, with_waivers
 
 _MAX_MESSAGE = 400  # a message can quote a value from the tree
 
@@ -142,14 +143,17 @@ def check(
         chosen = [one for one in submitters(files, only) if submitter in (None, one.name)]
         round_ = round_ or recognise(root, chosen)
         verdicts: list[Verdict] = []
+        waivers: list[Waiver] = []
         for one in chosen:
+            with suppress(BadInput):  # then its errors show without their waivers
+                waivers += read_waivers(files, one)
             folder = SubmitterDir(one.division, one.name, split=round_.layout == "split")
             verdicts += _check_submitter(runner, Submitter(Files(root), folder, round_))
         if not verdicts or not (only or submitter):
             runner.passes(books.root_rule, Root(files, has_results=bool(verdicts)))
         if listing := _manifest(Path(path), manifest):
             runner.passes(books.packed_rule, Packed(files, Path(path), listing))
-    return Report(round_.name, tuple(verdicts), runner.findings)
+    return Report(round_.name, tuple(verdicts), with_waivers(runner.findings, waivers))
 
 
 def _manifest(path: Path, named: str | os.PathLike[str] | None) -> Path | None:

@@ -16,6 +16,7 @@ class Finding:
     message: str
     fix: str
     section: str
+    waiver: str | None = None  # the reason that the tree gives, if it records a waiver of this
 
 
 @dataclass(frozen=True)

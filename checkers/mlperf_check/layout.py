@@ -82,6 +82,11 @@ class SubmitterDir:
         return f"{self.documentation}/calibration.md"
 
     @property
+    def waivers(self) -> str:
+        """Ours: the errors that it was packaged with, and why."""
+        return f"{self.documentation}/waivers.json"
+
+    @property
     def model_mapping(self) -> str:
         return f"{self.path}/model_mapping.json"
 

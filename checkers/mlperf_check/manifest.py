@@ -10,15 +10,37 @@ import msgspec
 from mlperf_check import layout
 from mlperf_check.errors import BadInput
 from mlperf_check.files import Files, read_utf8
+from mlperf_check.waivers import Waiver, read_waivers
 
 _MAX_MIB = 256
 
 
-class Manifest(msgspec.Struct, frozen=True):
+class Difference(msgspec.Struct, frozen=True):
+    """One way in which a tarball differs from the one before it."""
+
+    subject: Literal["result", "field", "file"]
+    change: Literal["added", "withdrawn", "replaced", "changed", "removed"]
+    path: str  # in the tree
+    field: str = ""  # of a system description
+    before: str = ""  # a result's score, or a field's value
+    after: str = ""
+
+
+class Since(msgspec.Struct, frozen=True):
+    """The tarball before this one, and what has changed."""
+
+    tarball: str  # its name
+    sha256: str
+    differences: list[Difference]
+
+
+class Manifest(msgspec.Struct, frozen=True, omit_defaults=True):
     format: Literal[1]
     sha256: str  # of the tarball
     files: dict[str, str]  # SHA-256 by path
     runs: dict[str, str]  # fingerprints, by the run's folder in the tree
+    waivers: list[Waiver] = []
+    since: Since | None = None
 
 
 def fingerprint(causes: Mapping[str, str]) -> str:
@@ -42,10 +64,14 @@ def read_manifest(path: Path) -> Manifest:
 def describe(files: Files, tarball_sha256: str) -> Manifest:
     hashes = {}
     runs = dict[str, str]()
+    waivers = []
     for division in layout.DIVISIONS:
+        for name in files.folders(division):
+            waivers += read_waivers(files, layout.SubmitterDir(division, name))
         for path in files.every_file(division):
             hashes[path] = sha256(Path(files.root, path))
             if path.endswith(layout.RUN_RECORDS) and path.count("/") == 3:
                 records = files.json(path)[0].items()
                 runs |= {run: fingerprint(causes) for run, causes in records}
-    return Manifest(1, tarball_sha256, dict(sorted(hashes.items())), dict(sorted(runs.items())))
+    hashes, runs = dict(sorted(hashes.items())), dict(sorted(runs.items()))
+    return Manifest(1, tarball_sha256, hashes, runs, waivers)

@@ -30,6 +30,8 @@ def as_text(report: Report, *, verbose: bool = False) -> str:
         f"Round {report.round}: {valid} of {len(report.results)} results valid, "
         f"{errors} error(s), {len(report.findings) - errors} warning(s)."
     )
+    if waived := sum(bool(finding.waiver) for finding in report.findings):
+        total += f" The submitter has recorded a waiver for {waived} of them."
     table = (figures_table if verbose else _margins_table)(report) if report.results else ""
     return "\n\n".join(filter(None, (table, findings_list(report.findings, every=verbose), total)))
 
@@ -83,6 +85,8 @@ def findings_list(findings: Iterable[Finding], *, every: bool = True) -> str:
         for fix, sharing in groupby(shown, lambda finding: finding.fix):
             for f in sharing:
                 lines += [f"  {f.path}{f':{f.line}' if f.line else ''}", f"    {f.message}"]
+                if f.waiver:
+                    lines.append(f"    waived, says the submitter: {f.waiver}")
             lines.append(f"  fix: {fix}")
         if len(same) > len(shown):
             lines.append(f"  ... and {len(same) - len(shown)} more. --verbose shows them all.")
@@ -138,7 +142,7 @@ def as_sarif(report: Report, base: str) -> Json:
             "ruleId": finding.code,
             "ruleIndex": codes.index(finding.code),
             "level": finding.severity,
-            "message": {"text": f"{finding.message} {finding.fix}"},
+            "message": {"text": _in_one_line(finding)},
             "locations": [{"physicalLocation": _location(finding, base)}],
             "properties": {"official": finding.official},
         }
@@ -146,6 +150,11 @@ def as_sarif(report: Report, base: str) -> Json:
     ]
     run = {"tool": {"driver": {"name": "mlperf-submit", "rules": rules}}, "results": results}
     return {"version": "2.1.0", "runs": [run]}
+
+
+def _in_one_line(finding: Finding) -> str:
+    waiver = f" Waived, says the submitter: {finding.waiver}" if finding.waiver else ""
+    return f"{finding.message} {finding.fix}{waiver}"
 
 
 def _path(finding: Finding, base: str) -> str:
@@ -164,7 +173,7 @@ def as_annotations(report: Report, base: str) -> str:
     return "\n".join(
         f"::{f.severity} file={escaped(_path(f, base), ':,')},"
         + (f"line={f.line}," if f.line else "")
-        + f"title={f.code}::{escaped(f'{f.message} {f.fix}')}"
+        + f"title={f.code}::{escaped(_in_one_line(f))}"
         for f in report.findings
     )
 

@@ -127,6 +127,8 @@ def as_packaged(packed: Packed) -> Iterator[Problem]:
         yield from _differences("file", listed.files, found.files)
     elif found.runs != listed.runs:
         yield from _differences("run", listed.runs, found.runs)
+    elif found.waivers != listed.waivers:
+        yield Problem("Its waivers are not those that the tree records.", packed.manifest.name)
     elif found.sha256 not in ("", listed.sha256):
         yield Problem("Its files are those of the manifest, but it was packed again.", ".")
     elif checksum and checksum.exists() and found.sha256.encode() not in checksum.read_bytes():

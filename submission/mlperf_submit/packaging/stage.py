@@ -1,11 +1,9 @@
-"""Copies trees into one, mends what only trips the official tools, and infers results."""
+"""Copies a tree, mends what only trips the official tools, and infers results."""
 
-import filecmp
-import json
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -16,6 +14,7 @@ from mlperf_check.rounds import Round
 from mlperf_check.subjects import Place, Submitter, System, opened, results_of, submitters
 from mlperf_check.tarball import MAX_DEPTH
 from mlperf_submit.errors import BadInput
+from mlperf_submit.packaging.paths import is_within
 from mlperf_submit.packaging.truncate import TRUNCATED_AUDITS, copy_with_scores
 
 _CLUTTER = re.compile(
@@ -38,8 +37,9 @@ class Stage:
     root: Path
     changes: list[Change] = field(default_factory=list)
 
-    def add(self, tree: Path) -> None:
-        """`tree` is a tree, a division or submitter's folder in one, or a tarball."""
+    def fill(self, tree: Path) -> None:
+        """Copy a tree, a division or submitter's folder in one, or a tarball."""
+        self.root.mkdir()
         with opened(tree) as (top, only):
             source = Path(top).resolve()
             if self.root.resolve().is_relative_to(source / (only or "")):
@@ -77,7 +77,7 @@ class Stage:
             if (source / inner).is_dir():
                 self._folder(source, inner)
             else:
-                self._file(source / inner, inner)
+                shutil.copyfile(source / inner, self.root / inner)
 
     def _kept(self, source: Path, path: str) -> Iterator[str]:
         for found in sorted((source / path).iterdir()):
@@ -102,9 +102,6 @@ class Stage:
         files = Files(str(source))
         if not files.has(log) or not (test or files.has(text)):
             return False  # the check will say what is missing
-        if (self.root / log).exists():
-            message, fix = "Two of the trees have this result.", "Give only one of them."
-            raise BadInput(message, fix, folder.removesuffix("/accuracy"))
         before = self._as_plain_utf8(files, text) if files.size(text) else b""
         after = copy_with_scores(source / log, before, self.root / log, test)
         if after or files.has(text):
@@ -113,43 +110,20 @@ class Stage:
             self.changes.append(Change(log, f"truncated, with its hash in {layout.ACCURACY_TXT}"))
         return True
 
-    def _file(self, source: Path, path: str) -> None:
-        target = self.root / path
-        if not target.exists():
-            shutil.copyfile(source, target)
-        elif filecmp.cmp(source, target, shallow=False):
-            return
-        elif source.suffix == ".md" and path.split("/")[2] not in ("results", "measurements"):
-            target.write_bytes(b"\n\n".join(sorted((target.read_bytes(), source.read_bytes()))))
-            self.changes.append(Change(path, "joined from two trees"))
-        elif source.name == "model_mapping.json":
-            ours, theirs = (
-                Files(str(p.parent.parent)).json("/".join(p.parts[-2:]))[0]
-                for p in (target, source)
-            )
-            if ours | theirs != theirs | ours:
-                raise _clash(path)
-            target.write_text(json.dumps(ours | theirs, indent=2, sort_keys=True) + "\n")
-            self.changes.append(Change(path, "joined from two trees"))
-        else:
-            raise _clash(path)
-
-
-def _clash(path: str) -> BadInput:
-    return BadInput("Another tree has a different file here.", "Keep one, or rename it.", path)
-
 
 # Each from the first of these that an edge system has.
 _INFERRED_FROM = {"Offline": ("MultiStream", "SingleStream"), "MultiStream": ("SingleStream",)}
 
 
-def infer_results(root: Path, round_: Round) -> Iterator[Change]:
-    """Copy the results that the rules allow to be inferred from others.
+def infer_results(root: Path, round_: Round, dropped: Collection[str]) -> Iterator[Change]:
+    """Copy the results that the rules allow to be inferred from others, unless they were dropped.
 
     Scenarios come first, so that the lower accuracy tier gets them too.
     """
     for find in (_scenarios, _tiers):
         for source, target in [pair for places in _systems(root, round_) for pair in find(places)]:
+            if is_within(target.path, dropped):
+                continue
             for folder in ("path", "config"):
                 _copy(root / getattr(source, folder), root / getattr(target, folder))
             _copy((root / source.audit("x")).parent, (root / target.audit("x")).parent)

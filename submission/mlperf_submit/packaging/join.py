@@ -1,0 +1,323 @@
+"""Joins trees into one, and leaves out or replaces the results that the user names."""
+
+import hashlib
+import json
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from mlperf_check import layout, manifest
+from mlperf_check.files import Files, as_utf8
+from mlperf_check.layout import ResultDir, SubmitterDir
+from mlperf_check.subjects import results_of, submitters
+from mlperf_check.waivers import read_waivers
+from mlperf_submit.checklist import refuse_any
+from mlperf_submit.errors import BadInput
+from mlperf_submit.packaging import recipes
+from mlperf_submit.packaging.descriptions import Described, join_descriptions
+from mlperf_submit.packaging.paths import is_within, remove
+from mlperf_submit.packaging.shared_files import Copy, Merger
+from mlperf_submit.packaging.stage import Change
+from mlperf_submit.packaging.waive import write_waivers
+
+_ORIGINS_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Tree:
+    """A staged copy of a tree, which a join uses up."""
+
+    name: str  # as the user knows it
+    root: Path
+
+    def results(self, *, split: bool = False) -> list[ResultDir]:
+        files = Files(str(self.root))
+        return [
+            result
+            for found in submitters(files, None)
+            for system in files.folders(found.results)
+            for result in results_of(files, replace(found, split=split), system)
+        ]
+
+    def rehearsal_mark(self) -> str | None:
+        """The file that marks it as a rehearsal, if any does."""
+        files = Files(str(self.root))
+        for found in submitters(files, None):
+            if files.has(found.rehearsal_notice):
+                return found.rehearsal_notice
+            for path in (f"{found.systems}/{name}" for name in files.names(found.systems)):
+                with suppress(BadInput):
+                    if str(files.json(path)[0].get("sw_notes")).startswith(layout.REHEARSAL_MARK):
+                        return path
+        return None
+
+
+@dataclass
+class _Source:
+    """One submitter's folder in one of the trees."""
+
+    tree: Tree
+    results: list[ResultDir]  # all that it came with
+    unused: list[ResultDir] = field(default_factory=list)  # those that are dropped or replaced
+    digests: dict[ResultDir, str] = field(default_factory=dict)  # of those that others have too
+
+    def json(self, path: str) -> dict[str, Any] | None:
+        files = Files(str(self.tree.root))
+        with self.naming_it():
+            return files.json(path)[0] if files.has(path) else None
+
+    @contextmanager
+    def naming_it(self) -> Iterator[None]:
+        try:
+            yield
+        except BadInput as bad:
+            path = f"{self.tree.name}: {bad.path}"
+            raise BadInput(bad.message, bad.fix, path, bad.line) from None
+
+    def uses(self, path: str) -> bool:
+        """Whether a path is outside its results that are dropped or replaced."""
+        return not is_within(path, (folder for r in self.unused for folder in _folders(r)))
+
+
+def join(
+    trees: Sequence[Tree], root: Path, dropped: Collection[str], *, split: bool, replaces: bool
+) -> list[Change]:
+    """Move the trees' content to `root`, except the places in `dropped`. Give what that changed."""
+    trees = _distinct(trees)
+    if len(trees) == 1 and not dropped:
+        trees[0].root.rename(root)
+        return []
+    _require_all_real_or_none(trees)
+    root.mkdir()
+    results = {tree: tree.results(split=split) for tree in trees}
+    folders = {tree: submitters(Files(str(tree.root)), None) for tree in trees}
+    merger = Merger(root, replaces)
+    for found in dict.fromkeys(one for own in folders.values() for one in own):
+        submitter = replace(found, split=split)
+        sources = [
+            _Source(tree, [result for result in results[tree] if result.submitter == submitter])
+            for tree in trees
+            if found in folders[tree]
+        ]
+        _SubmitterJoin(submitter, sources, dropped, merger).run()
+    refuse_any("joining the trees", merger.problems)
+    return list(dict.fromkeys(merger.changes))
+
+
+def _distinct(trees: Sequence[Tree]) -> list[Tree]:
+    if len(trees) == 1:
+        return list(trees)
+    contents = [_digest(tree.root, ["."]) for tree in trees]
+    return list(trees[:1] if len(set(contents)) == 1 else trees)
+
+
+def _require_all_real_or_none(trees: Sequence[Tree]) -> None:
+    marks = {tree: tree.rehearsal_mark() for tree in trees}
+    real = [tree for tree in trees if not marks[tree] and tree.results()]
+    for tree in (tree for tree in trees if marks[tree] and real):
+        message = f"This is a rehearsal, as {marks[tree]} says, and {real[0].name} is not."
+        raise BadInput(message, "Leave it out, or make its full runs.", tree.name)
+
+
+@dataclass
+class _SubmitterJoin:
+    submitter: SubmitterDir
+    sources: list[_Source]
+    dropped: Collection[str]
+    merger: Merger
+
+    def run(self) -> None:
+        submitter, root = self.submitter, self.merger.root
+        code: set[str] = set()
+        for source in self.sources:
+            for change in recipes.move_earlier_code(source.tree.root, submitter, source.results):
+                self.merger.changes.append(change)
+            code |= recipes.folders_in_use(source.tree.root, submitter, source.results)
+            self._drop(source)
+        self.sources = [s for s in self.sources if not s.results or s.unused != s.results]
+        kept = self._choose_results()
+        self._note_copies(kept)
+        for system in self._systems():
+            self._join_description(system)
+            self._join_run_records(system)
+        self._join_waivers()
+        for source in self.sources:
+            for result in (r for r in source.results if kept.get(_key(r)) != (source, r)):
+                for folder in _folders(result):
+                    remove(source.tree.root, folder)
+        self.merger.add_folder(submitter, [self._copy(source) for source in self.sources])
+
+        results = [result for _, result in kept.values()]
+        for name in sorted(code - recipes.folders_in_use(root, submitter, results)):
+            if (root / (path := f"{submitter.src}/{name}")).exists():
+                remove(root, path)
+                self._note(path, "left out: no result that remains was made with it")
+        self._tidy_benchmarks({result.benchmark for result in results})
+
+    def _note(self, path: str, what: str) -> None:
+        self.merger.changes.append(Change(path, what))
+
+    def _copy(self, source: _Source) -> Copy:
+        systems = {result.system for result in source.results}
+        unused = {(result.system, result.benchmark, result.scenario) for result in source.unused}
+        return Copy(source.tree.name, source.tree.root, systems, unused)
+
+    def _drop(self, source: _Source) -> None:
+        submitter, root = self.submitter, source.tree.root
+        source.unused = [r for r in source.results if is_within(r.path, self.dropped)]
+        for result in source.unused:
+            self._note(result.path, "dropped")
+        for path in self.dropped:
+            is_own = is_within(path, [submitter.path]) and (root / path).exists()
+            if is_own and not any(is_within(result.path, [path]) for result in source.results):
+                remove(root, path)
+                self._note(path, "dropped")
+        remaining = {result.system for result in source.results if result not in source.unused}
+        for system in {result.system for result in source.unused} - remaining:
+            for path_of in (submitter.system_json, submitter.nameplate, submitter.private_id):
+                remove(root, path_of(system))
+            for path_of in (submitter.run_records, submitter.origins):
+                remove(root, path_of(system))
+
+    def _choose_results(self) -> dict[tuple[str, ...], tuple[_Source, ResultDir]]:
+        """Decide which tree gives each result."""
+        kept: dict[tuple[str, ...], tuple[_Source, ResultDir]] = {}
+        for source in self.sources:
+            for result in [result for result in source.results if result not in source.unused]:
+                earlier, theirs = kept.setdefault(key := _key(result), (source, result))
+                if earlier is source:
+                    if theirs != result:  # both Offline and offline, which the check reports
+                        kept[*key, result.scenario] = source, result
+                    continue
+                for one, own in ((earlier, theirs), (source, result)):
+                    one.digests[own] = _digest(one.tree.root, _folders(own), but=layout.README)
+                is_same = earlier.digests[theirs] == source.digests[result]
+                names = earlier.tree.name, source.tree.name
+                if self.merger.replaces:
+                    kept[key] = source, result
+                    if not is_same:
+                        earlier.unused.append(theirs)
+                        self._note(result.path, "replaced: that of {} by that of {}".format(*names))
+                    elif _readme(earlier, theirs) != _readme(source, result):
+                        self._note(f"{result.config}/{layout.README}", f"taken from {names[1]}")
+                elif not is_same:
+                    message = "Two of the trees have this result, and it differs: {} and {}."
+                    fix = "Add --replace, and the later one wins. Or give only one of them."
+                    self.merger.problems.append(BadInput(message.format(*names), fix, result.path))
+                elif _readme(earlier, theirs) != _readme(source, result):
+                    what = "kept from {}: {} has the same runs with another README"
+                    self._note(f"{result.config}/{layout.README}", what.format(*names))
+        return kept
+
+    def _note_copies(self, kept: Mapping[tuple[str, ...], tuple[_Source, ResultDir]]) -> None:
+        """Point out a result that was inferred from one that is now gone."""
+        for source, result in kept.values():
+            for gone in (gone for gone in source.unused if gone.system == result.system):
+                logs = [source.tree.root / r.performance / layout.DETAIL_LOG for r in (result, gone)]
+                if all(map(Path.is_file, logs)) and len(set(map(manifest.sha256, logs))) == 1:
+                    name = f"{gone.benchmark}/{gone.scenario}"
+                    self._note(result.path, f"kept, though it has the run of the former {name}")
+
+    def _systems(self) -> list[str]:
+        return sorted({result.system for source in self.sources for result in source.results})
+
+    def _join_description(self, system: str) -> None:
+        path, origins_path = self.submitter.system_json(system), self.submitter.origins(system)
+        described = []
+        for source in self.sources:
+            if (values := source.json(path)) is not None:
+                own = (r for r in source.results if r.system == system)
+                results = {
+                    f"{result.benchmark}/{result.scenario.lower()}": source.digests.get(result, "")
+                    for result in own
+                    if not is_within(result.path, self.dropped)
+                }
+                record = source.json(origins_path) or {}
+                origins, by_result = (_mapping(record.get(k)) for k in ("origins", "by_result"))
+                by_result = {name: _mapping(each) for name, each in by_result.items()}
+                described.append(Described(source.tree.name, values, origins, results, by_result))
+        if not described:
+            return
+        joined = join_descriptions(system, described, replaces=self.merger.replaces)
+        self.merger.problems += joined.conflicts
+        for name, before in described[0].values.items():
+            if (after := joined.values.get(name, "")) != before:
+                self._note(path, f"{name} was {before!r}, and is now {after!r}")
+        self._write(path, joined.values)
+        record = {"format": _ORIGINS_FORMAT, "origins": dict(sorted(joined.origins.items()))}
+        if joined.by_result:
+            record["by_result"] = dict(sorted(joined.by_result.items()))
+        self._write(origins_path, record if joined.origins or joined.by_result else {})
+
+    def _join_run_records(self, system: str) -> None:
+        path, records = self.submitter.run_records(system), {}
+        for source in self.sources if self.merger.replaces else reversed(self.sources):
+            records |= {run: key for run, key in (source.json(path) or {}).items() if source.uses(run)}
+        self._write(path, dict(sorted(records.items())))
+
+    def _write(self, path: str, content: Mapping[str, Any]) -> None:
+        """Put a joined JSON file in the place of the trees' own. One that says the same is kept."""
+        target = self.merger.root / path
+        if content:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            target.write_text(json.dumps(content, indent=2) + "\n")
+        for source in reversed(self.sources):
+            if content and source.json(path) == content:
+                (source.tree.root / path).replace(target)
+            remove(source.tree.root, path)
+
+    def _join_waivers(self) -> None:
+        waivers = []
+        for source in self.sources:
+            with source.naming_it():
+                own = read_waivers(Files(str(source.tree.root)), self.submitter)
+            remove(source.tree.root, self.submitter.waivers)
+            for waiver in own:
+                if source.uses(waiver.path):
+                    waivers.append(waiver)
+                else:
+                    self._note(waiver.path, f"the waiver of {waiver.code} went with its result")
+        write_waivers(self.merger.root, self.submitter, waivers)
+
+    def _tidy_benchmarks(self, benchmarks: Collection[str]) -> None:
+        """Give a benchmark whose code was moved a pointer, and remove that of one that is gone."""
+        src = self.merger.root / self.submitter.src
+        for name in {result.benchmark for source in self.sources for result in source.results}:
+            inside = [path.name for path in (src / name).glob("*")]
+            if name not in benchmarks and inside in ([], [layout.README]):
+                remove(self.merger.root, f"{self.submitter.src}/{name}")
+            elif (src / name).is_dir() and not inside:
+                (src / name / layout.README).write_text(recipes.POINTER)
+
+
+def _key(result: ResultDir) -> tuple[str, ...]:
+    return result.system, result.benchmark, result.scenario.lower()
+
+
+def _folders(result: ResultDir) -> list[str]:
+    """Up to v5.1, a result's settings and audit tests are in folders of their own."""
+    return list(dict.fromkeys((result.path, result.config, result.audit("").rstrip("/"))))
+
+
+def _readme(source: _Source, result: ResultDir) -> str:
+    return _digest(source.tree.root, [f"{result.config}/{layout.README}"])
+
+
+def _digest(root: Path, places: Sequence[str], but: str = "") -> str:
+    """Digest the files of some places, whatever their encoding and their line endings."""
+    digests = {}
+    for number, top in enumerate(root / place for place in places):
+        for file in (path for path in (top, *top.rglob("*")) if path.is_file()):
+            if (name := file.relative_to(top).as_posix()) != but:
+                content = file.read_bytes()
+                with suppress(BadInput):
+                    content = as_utf8(content, file)[0]
+                plain = content.replace(b"\r\n", b"\n")
+                digests[f"{number}/{name!a}"] = hashlib.sha256(plain).hexdigest()
+    return manifest.fingerprint(digests)
+
+
+def _mapping(value: object) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
