@@ -18,7 +18,7 @@ from mlperf_submit.checklist import Checklist
 from mlperf_submit.config import BenchmarkConfig, EngineConfig, Mode, System, vllm_rules
 from mlperf_submit.engines import flag_check
 from mlperf_submit.errors import Error, NotReady
-from mlperf_submit.packaging.package import require_checker
+from mlperf_submit.packaging.official import require_checker
 from mlperf_submit.progress import Progress, as_size
 from mlperf_submit.runs import ACCURACY, PERFORMANCE
 from mlperf_submit.store.runs import Store

@@ -12,6 +12,7 @@ from mlperf_check.rounds import Round, load_round, round_names
 from mlperf_check.subjects import opened
 from mlperf_submit.campaign.rehearsal import EXPECTED_CODES
 from mlperf_submit.errors import BadInput
+from mlperf_submit.packaging.revisions import since_of
 from mlperf_submit.report import standing
 from mlperf_submit.report.model import Result, Step, Subject, System
 from mlperf_submit.report.store import Campaign, results_so_far, with_records
@@ -56,7 +57,7 @@ def of_campaigns(workdirs: Sequence[Path]) -> Subject:
         report = check(Path(root), round=campaigns[0].round)
         tree = read_tree(root, report, campaigns[0].round, EXPECTED_CODES)
     subject = _subject(tarball.name, tree, report, packed, campaigns, again)
-    return replace(subject, sha256=packed.sha256)
+    return replace(subject, sha256=packed.sha256, since=since_of(tarball))
 
 
 def _unpacked(campaigns: Sequence[Campaign], packed: Packed, again: str) -> Subject:
@@ -90,7 +91,7 @@ def _of_tree(path: Path, round_: Round | None, submitter: str | None) -> Subject
     subject = _subject(
         path.resolve().name, tree, report, packed, campaigns, "" if digest else again
     )
-    return replace(subject, sha256=digest)
+    return replace(subject, sha256=digest, since=since_of(path))
 
 
 def _subject(
@@ -98,7 +99,8 @@ def _subject(
 ) -> Subject:
     def recorded(result: Result) -> Result:
         place = result.system.division, result.system.id
-        own = next((c for c in campaigns if (c.system.division, c.system.id) == place), None)
+        alike = (c for c in campaigns if (c.system.division, c.system.id) == place)
+        own = next((c for c in alike if c.runs_of(result.benchmark, result.scenario)[0]), None)
         return with_records(result, own) if own else result
 
     tolerated = frozenset() if tree.reasons is None else EXPECTED_CODES

@@ -9,25 +9,24 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mlperf_check import layout, manifest
-from mlperf_submit.campaign import rehearsal
+from mlperf_submit.campaign import rehearsal, team
 from mlperf_submit.campaign.contents import contents_of
 from mlperf_submit.campaign.reporting import of_campaigns
 from mlperf_submit.campaign.session import open_campaign, summarising
-from mlperf_submit.checklist import Checklist
 from mlperf_submit.config import System
 from mlperf_submit.config.secrets import variables_of
-from mlperf_submit.packaging.package import Options, Package, package, require_checker
+from mlperf_submit.packaging.official import require_checker
+from mlperf_submit.packaging.package import Options, Package, package
+from mlperf_submit.packaging.revisions import free_name
 from mlperf_submit.packaging.tree import Contents, assemble
 from mlperf_submit.progress import Progress
 from mlperf_submit.report.page import write_page
 from mlperf_submit.store.status import Packed
 
-_SHARED = ("round", "submitter", "mode")  # by the systems of one tarball
-
 
 @dataclass(frozen=True)
 class Submission:
-    contents: list[Contents]  # one for each system
+    contents: list[Contents]  # one for each system file
     package: Package
     page: Path  # the report
 
@@ -42,7 +41,12 @@ def submit(
     this_machine: bool = False,
 ) -> Submission:
     """Make what is missing, and write the tarball into `folder`. `systems` are by workdir."""
-    first = _require_compatible(list(systems.values()))
+    systems, dropped = team.without_dropped(systems, options.drops)
+    files = list(systems.values())
+    first = files[0]
+    team.require_compatible(files)
+    for lack in team.missing_scenarios(files, infers=options.infer):
+        progress.warn(lack)
     if options.checkout:
         require_checker(options.checkout)  # a simulation would pass over one that is not there
         systems = {w: replace(s, reference_checkout=options.checkout) for w, s in systems.items()}
@@ -54,13 +58,15 @@ def submit(
         for executor in executors:
             stack.enter_context(summarising(executor))
         if len(executors) > 1:  # a fault in the last must not wait for the runs of the first
-            sum((e.problems(e.plan.runs) for e in executors), Checklist()).require_none()
+            found = team.differences([executor.plan for executor in executors])
+            sum((e.problems(e.plan.runs) for e in executors), found).require_none()
         for executor in executors:
             executor.complete(executor.plan.runs, retry_failed=retry_failed)
 
         with progress.step("Packaging, then checking the unpacked tarball"):
             contents = list(map(contents_of, executors))
             stores = [executor.runner.store for executor in executors]
+            tarball = folder.absolute() / _tarball_name(files)
             options = replace(
                 options,
                 round=first.round,
@@ -71,16 +77,21 @@ def submit(
                 secret_variables=[
                     v for s in systems.values() for e in s.engines for v in variables_of(e)
                 ],
+                drops=(),
+                dropped=dropped,
+                names=[str(system.document.path) for system in files],
+                # Not a .tar.gz, so that nobody takes it for the upload.
+                part=tarball.with_name(f"{tarball.name.removesuffix('.tar.gz')}-incomplete.tgz"),
             )
             for own, store in zip(contents, stores, strict=True):
                 assemble(own, _emptied(store.tree))
-            tarball = folder.absolute() / _tarball_name(first, len(systems))
             done = package([store.tree for store in stores], tarball, options)
         for executor in executors:
             executor.packed = _packed(done, executor.runner.store.root.parent)
             outcome = done.tarball or "the tree has errors, and there is no tarball"
             executor.status.outcome = str(outcome)
-    write_page(of_campaigns(list(systems)), page := layout.report_of(tarball))
+    page = layout.report_of(done.tarball or free_name(tarball))  # an earlier one keeps its own
+    write_page(of_campaigns(list(systems)), page)
     return Submission(contents, done, page)
 
 
@@ -103,21 +114,6 @@ def _packed(done: Package, workdir: Path) -> Packed:
     return Packed(tarball=place, sha256=manifest.sha256(done.tarball), objections=objections)
 
 
-def _require_compatible(systems: list[System]) -> System:
-    first = systems[0]
-    seen = set()
-    for system in systems:
-        if any(getattr(system, key) != getattr(first, key) for key in _SHARED):
-            message = (
-                f"Its round, submitter or kind of rehearsal differs from {first.document.path}."
-            )
-            raise system.document.error((), message, "Make them agree, or submit each alone.")
-        if (place := (system.division, system.id)) in seen:
-            raise system.document.error(("system", "id"), "Another file has this id.", "Change it.")
-        seen.add(place)
-    return first
-
-
 def _emptied(folder: Path) -> Path:
     if folder.exists():
         shutil.rmtree(folder)
@@ -125,7 +121,8 @@ def _emptied(folder: Path) -> Path:
     return folder
 
 
-def _tarball_name(system: System, count: int) -> str:
+def _tarball_name(files: list[System]) -> str:
+    system, count = files[0], len({(file.division, file.id) for file in files})
     mark = f"-{system.mode.value}" if system.is_rehearsal else ""
     about = system.id if count == 1 else f"{count}-systems"
     submitter = re.sub(r"[^\w.+-]+", "_", system.submitter)  # so that no command must quote it

@@ -18,7 +18,7 @@ def hand_over(system: "System", workdir: Path, *, is_alone: bool = True) -> None
 
         if not is_alone:
             message = "A system whose campaign runs as a Job is submitted alone."
-            fix = "Submit each, then join their tarballs' trees with `package`."
+            fix = "Submit each, then join their tarballs with `package`."
             raise system.document.error(("engine", "cluster", "job"), message, fix)
         objects = deploy.job_objects(system, *_command())
         code, output = deploy.remote(system).run(objects, workdir)

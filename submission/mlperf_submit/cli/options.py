@@ -78,6 +78,24 @@ packing = _together(
         "--infer", is_flag=True, help="Add the results that the rules allow to be inferred."
     ),
     click.option(
+        "--drop",
+        multiple=True,
+        metavar="PATH",
+        help="Leave out a result, a benchmark or a system, such as box/llama3.1-8b/Interactive.",
+    ),
+    click.option(
+        "--waive",
+        multiple=True,
+        metavar="CODE[:PATH]",
+        help="Package despite this rule's errors, which MLCommons has waived. It needs --reason.",
+    ),
+    click.option(
+        "--reason",
+        multiple=True,
+        metavar="TEXT",
+        help="Who waived it and why, for the record. Give one for each --waive, or one for all.",
+    ),
+    click.option(
         "--allow-secret",
         multiple=True,
         metavar="PATTERN",

@@ -13,7 +13,6 @@ from mlperf_submit.cli.package import as_json, closing
 
 if TYPE_CHECKING:
     from mlperf_submit.campaign.submit import Submission
-    from mlperf_submit.config import System
     from mlperf_submit.packaging.tree import BenchmarkContents
 
 
@@ -30,6 +29,9 @@ def submit(
     this_machine: bool,
     retry_failed: bool,
     infer: bool,
+    drop: tuple[str, ...],
+    waive: tuple[str, ...],
+    reason: tuple[str, ...],
     allow_secret: tuple[str, ...],
     reference_checkout: Path | None,
     output_format: str,
@@ -38,30 +40,39 @@ def submit(
     """Make the runs that SYSTEM needs, and write the checked tarball and its report.
 
     SYSTEM is a name in systems/ or a path, and is demo when left out. Several go into one tarball,
-    and each has its own folder in --workdir. Runs that are already finished are kept. The last
-    line of output is the tarball's path.
+    and each has its own folder in --workdir. Files with one system id become one system. Runs that
+    are already finished are kept, and so are earlier tarballs. The last line of output is the
+    tarball's path.
 
     \b
     Example:
       mlperf-submit submit demo --simulate
     """
-    systems: dict[Path, System] = {}
-    for name in names or ["demo"]:
-        system, own = options.load(name, None, **modes)
-        own = (workdir or own) if len(names) < 2 else (workdir or own.parent) / own.name
-        if systems.setdefault(own, system) is not system:
-            raise click.UsageError(f"Two of the system files are named {own.name}.")
-        in_cluster.hand_over(system, own, is_alone=len(names) < 2)
+    loaded = [options.load(name, workdir, **modes) for name in names or ["demo"]]
 
     # Imported late, so that `check` starts quickly and works without the `all` extra.
     from mlperf_submit.campaign import submit as campaign
+    from mlperf_submit.campaign.team import workdirs
     from mlperf_submit.packaging.package import Options
+    from mlperf_submit.packaging.waive import read_requests
     from mlperf_submit.progress import Progress
 
-    packing = Options(infer=infer, allowed_secrets=allow_secret, checkout=reference_checkout)
-    folder = own if len(systems) == 1 else own.parent
+    packing = Options(
+        infer=infer,
+        allowed_secrets=allow_secret,
+        checkout=reference_checkout,
+        drops=drop,
+        waivers=read_requests(waive, reason),
+    )
+    progress, (first, folder) = Progress(), loaded[0]
+    systems = {folder: first}
+    if len(loaded) > 1:
+        folder = workdir or folder.parent
+        systems = workdirs([system for system, _ in loaded], folder, progress)
+    for own, system in systems.items():
+        in_cluster.hand_over(system, own, is_alone=len(systems) == 1)
     submission = campaign.submit(
-        systems, folder, packing, Progress(), retry_failed=retry_failed, this_machine=this_machine
+        systems, folder, packing, progress, retry_failed=retry_failed, this_machine=this_machine
     )
     show.result(output_format, _as_json(submission), _as_text(submission))
     sys.exit(not submission.package.is_ready)

@@ -7,7 +7,7 @@ from itertools import combinations
 from typing import Any
 
 from mlperf_submit.errors import BadInput
-from mlperf_submit.probe.facts import contradicts
+from mlperf_submit.probe.facts import NONE, contradicts
 
 _SEPARATOR = "; "
 _SOFTWARE = ("framework", "operating_system", "other_software_stack")
@@ -59,14 +59,18 @@ def join_descriptions(system: str, described: Sequence[Described], *, replaces: 
     results: dict[str, _Fields] = {}
     runs: dict[str, str] = {}
     for later in described:
+        if results and not later.results:
+            _add_to_all(results, later, system, replaces=replaces)
+            continue
         if replaces:
             _correct(results, later, runs)
-        for result in later.results or list(results) or [""]:
-            fields = results.setdefault(result, {})
-            if replaces and later.results:
-                fields.clear()
-            for name, statement in _statements(later, system, result).items():
-                fields[name] = [statement] if replaces else [*fields.get(name, ()), statement]
+            results.pop("", None)
+        for result in later.results or [""]:
+            earlier = {} if replaces else results.get(result, {})
+            results[result] = earlier | {
+                name: [*earlier.get(name, ()), statement]
+                for name, statement in _statements(later, system, result).items()
+            }
         runs |= later.results
 
     joined = Joined({}, {}, {}, [])
@@ -93,6 +97,17 @@ def _statements(described: Described, system: str, result: str) -> dict[str, _St
         own = each[result] if is_as_joined else value  # which someone may have corrected since
         found[name] = _Statement(own, described.source, described.origins.get(name))
     return found
+
+
+def _add_to_all(
+    results: Mapping[str, _Fields], later: Described, system: str, *, replaces: bool
+) -> None:
+    """Take in a description that comes without results, and so is meant for them all."""
+    for name, statement in _statements(later, system, "").items():
+        said = [one.value for _, own in sorted(results.items()) for one in own.get(name, ())]
+        if not said or _one_value(name, system, said) != statement.value:
+            for own in results.values():
+                own[name] = [statement] if replaces else [*own.get(name, ()), statement]
 
 
 def _correct(results: Mapping[str, _Fields], later: Described, runs: Mapping[str, str]) -> None:
@@ -145,7 +160,7 @@ def _conflicts(system: str, name: str, statements: Sequence[_Statement]) -> Iter
         if _cannot_both_hold(name, str(a.value), str(b.value)):
             shown = f"{name} is {a.value!r} in {a.source}, and {b.value!r} in {b.source}."
             if name in _NOT_HARDWARE:
-                yield BadInput(f"The system {system} has two meanings: {shown}", _AGREE)
+                yield BadInput(f"The system {system} is described in two ways: {shown}", _AGREE)
             else:
                 yield BadInput(f"The system {system} has other hardware: {shown}", _TWO_SYSTEMS)
             return
@@ -154,11 +169,13 @@ def _conflicts(system: str, name: str, statements: Sequence[_Statement]) -> Iter
 _AGREE = "Make them agree, or give each system an id of its own."
 _TWO_SYSTEMS = (
     "Give each system an id of its own. If it is the same hardware, correct the wrong value: "
-    "declare it under system.declared and submit again, which repeats no run."
+    "declare it under system.declared and submit again, which repeats no run. "
+    "With `package --replace`, that tarball then corrects an earlier one."
 )
 
 
 def _cannot_both_hold(name: str, a: str, b: str) -> bool:
+    a, b = (NONE if text.strip().casefold() in ("none", "n/a", "na") else text for text in (a, b))
     if name in _SOFTWARE or sorted(_words(a)) == sorted(_words(b)):
         return False
     if name in _NOT_HARDWARE:

@@ -8,7 +8,7 @@ results. Any other text is one part, which is marked with the systems whose tree
 import json
 import re
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 Result = tuple[str, str, str]  # its system, benchmark and scenario
 
@@ -33,6 +33,10 @@ class _Section:
     below: str = ""
 
     @property
+    def frame(self) -> tuple[str, str]:
+        return self.above, self.below
+
+    @property
     def heading(self) -> str:
         return self.above.partition("\n")[0]
 
@@ -51,49 +55,50 @@ def join_documents(versions: Sequence[Version], *, replaces: bool) -> str:
     texts: list[_Text] = []
     sections: list[_Section] = []
     for version in versions:
-        parts = list(_parts(version))
-        own = [part for part in parts if isinstance(part, _Text)]
-        if replaces and any(not _holder(texts, part) for part in own):
-            owners = set().union(*(part.systems for part in own if not _holder(texts, part)))
-            kept = [_holder(texts, part) for part in own]
-            texts = [t for t in texts if t in kept or (owners and owners.isdisjoint(t.systems))]
-        for part in parts:
-            if isinstance(part, _Text):
-                _add_text(texts, part)
-            else:
-                _add_section(sections, part, replaces=replaces)
-    sections = [section for section in sections if section.lines]
+        later_texts, later_sections = _read(version)
+        texts = _with_texts(texts, later_texts, replaces=replaces)
+        for section in later_sections:
+            _add_section(sections, section, replaces=replaces)
+    joined = _written(texts, [section for section in sections if section.lines])
     for version in versions:  # so that a join which adds nothing changes no byte
-        if _written(texts, sections) == _as_read(version) and not version.unused:
+        if joined == _written(*_read(replace(version, unused=()))):
             return version.text
-    return _written(texts, sections)
+    return joined
 
 
-def _as_read(version: Version) -> str:
+def _read(version: Version) -> tuple[list[_Text], list[_Section]]:
     parts = list(_parts(version))
     texts = [part for part in parts if isinstance(part, _Text)]
-    return _written(texts, [part for part in parts if isinstance(part, _Section) and part.lines])
+    return texts, [part for part in parts if isinstance(part, _Section) and part.lines]
 
 
-def _holder(texts: Sequence[_Text], part: _Text) -> _Text | None:
-    """The text that has all of a part's paragraphs already."""
-    return next((t for t in texts if f"\n\n{part.text}\n\n" in f"\n\n{t.text}\n\n"), None)
-
-
-def _add_text(texts: list[_Text], part: _Text) -> None:
-    if holder := _holder(texts, part):
-        holder.systems |= part.systems
-    else:
-        texts.append(part)
+def _with_texts(texts: list[_Text], later: Sequence[_Text], *, replaces: bool) -> list[_Text]:
+    if replaces:
+        known, wanted = ({part.text for part in parts} for parts in (texts, later))
+        for new in (part for part in later if part.text not in known):
+            # A tree without results can only be a correction, and of the whole document.
+            others = [
+                text for text in texts if new.systems and new.systems.isdisjoint(text.systems)
+            ]
+            texts = [text for text in texts if text in others or text.text in wanted]
+    for part in later:
+        if holder := next(
+            (t for t in texts if f"\n\n{part.text}\n\n" in f"\n\n{t.text}\n\n"), None
+        ):
+            holder.systems |= part.systems
+        else:
+            texts = [*texts, part]
+    return texts
 
 
 def _add_section(sections: list[_Section], later: _Section, *, replaces: bool) -> None:
+    is_known = any(section.frame == later.frame for section in sections)
     for section in sections if replaces else ():
         section.lines = {r: line for r, line in section.lines.items() if r not in later.lines}
-        if later.lines and section.heading == later.heading and _BANDWIDTH.match(later.heading):
-            section.above, section.below = later.above, later.below  # which are of the system
+        if not is_known and section.heading == later.heading and _BANDWIDTH.match(later.heading):
+            section.above, section.below = later.frame  # which is about the whole system
     for section in sections:
-        if (section.above, section.below) == (later.above, later.below):
+        if section.frame == later.frame:
             section.lines = later.lines | section.lines
             return
     sections.append(later)

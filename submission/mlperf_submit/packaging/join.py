@@ -130,11 +130,10 @@ class _SubmitterJoin:
 
     def run(self) -> None:
         submitter, root = self.submitter, self.merger.root
-        code: set[str] = set()
+        code, moved = set[str](), set[str]()
         for source in self.sources:
-            for change in recipes.move_earlier_code(source.tree.root, submitter, source.results):
-                self.merger.changes.append(change)
             code |= recipes.folders_in_use(source.tree.root, submitter, source.results)
+            moved |= recipes.move_earlier_code(source.tree.root, submitter, source.results)
             self._drop(source)
         self.sources = [s for s in self.sources if not s.results or s.unused != s.results]
         kept = self._choose_results()
@@ -150,10 +149,15 @@ class _SubmitterJoin:
         self.merger.add_folder(submitter, [self._copy(source) for source in self.sources])
 
         results = [result for _, result in kept.values()]
-        for name in sorted(code - recipes.folders_in_use(root, submitter, results)):
-            if (root / (path := f"{submitter.src}/{name}")).exists():
+        in_use = recipes.folders_in_use(root, submitter, results)
+        for name in sorted(code | moved):
+            path = f"{submitter.src}/{name}"
+            if name not in in_use:
                 remove(root, path)
-                self._note(path, "left out: no result that remains was made with it")
+                if name in code:
+                    self._note(path, "left out: no result that remains was made with it")
+            elif name not in code:
+                self._note(path, "now holds the code and the system file of an earlier release")
         self._tidy_benchmarks({result.benchmark for result in results})
 
     def _note(self, path: str, what: str) -> None:
@@ -161,8 +165,9 @@ class _SubmitterJoin:
 
     def _copy(self, source: _Source) -> Copy:
         systems = {result.system for result in source.results}
-        unused = {(result.system, result.benchmark, result.scenario) for result in source.unused}
-        return Copy(source.tree.name, source.tree.root, systems, unused)
+        unused = {(r.system, r.benchmark, r.scenario): r.path for r in source.unused}
+        dropped = {name for name, path in unused.items() if is_within(path, self.dropped)}
+        return Copy(source.tree.name, source.tree.root, systems, dropped, unused.keys() - dropped)
 
     def _drop(self, source: _Source) -> None:
         submitter, root = self.submitter, source.tree.root
@@ -215,7 +220,9 @@ class _SubmitterJoin:
         """Point out a result that was inferred from one that is now gone."""
         for source, result in kept.values():
             for gone in (gone for gone in source.unused if gone.system == result.system):
-                logs = [source.tree.root / r.performance / layout.DETAIL_LOG for r in (result, gone)]
+                logs = [
+                    source.tree.root / r.performance / layout.DETAIL_LOG for r in (result, gone)
+                ]
                 if all(map(Path.is_file, logs)) and len(set(map(manifest.sha256, logs))) == 1:
                     name = f"{gone.benchmark}/{gone.scenario}"
                     self._note(result.path, f"kept, though it has the run of the former {name}")
@@ -252,9 +259,11 @@ class _SubmitterJoin:
         self._write(origins_path, record if joined.origins or joined.by_result else {})
 
     def _join_run_records(self, system: str) -> None:
-        path, records = self.submitter.run_records(system), {}
+        path, records = self.submitter.run_records(system), dict[str, Any]()
         for source in self.sources if self.merger.replaces else reversed(self.sources):
-            records |= {run: key for run, key in (source.json(path) or {}).items() if source.uses(run)}
+            records |= {
+                run: key for run, key in (source.json(path) or {}).items() if source.uses(run)
+            }
         self._write(path, dict(sorted(records.items())))
 
     def _write(self, path: str, content: Mapping[str, Any]) -> None:

@@ -1,70 +1,38 @@
 """Turns any trees into a checked tarball, with its checksum and its manifest."""
 
-import csv
 import gzip
-import os
 import shutil
-import sys
 import tarfile
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import msgspec
+
 from mlperf_check import Finding, Report, check, layout, manifest
 from mlperf_check.files import Files
+from mlperf_check.manifest import Manifest, Since
 from mlperf_check.rounds import Round
 from mlperf_check.subjects import recognise, submitters
 from mlperf_check.tarball import unpack
 from mlperf_submit.errors import BadInput, RunFailed
 from mlperf_submit.files import sync, write_atomically, write_record
+from mlperf_submit.packaging import revisions
+from mlperf_submit.packaging.join import Tree, join
+from mlperf_submit.packaging.official import SecondOpinion, ask_official, require_checker
+from mlperf_submit.packaging.paths import find_place, paths_in
 from mlperf_submit.packaging.secrets import find_secrets
 from mlperf_submit.packaging.stage import Change, Stage, infer_results
-from mlperf_submit.processes import spawn
-
-_TOOLS = "tools/submission"
-
-
-@dataclass(frozen=True)
-class SecondOpinion:
-    accepts: bool
-    disagreements: tuple[str, ...]
-    log: Path
-
-
-def require_checker(checkout: Path) -> None:
-    if not (checkout / _TOOLS / "submission_checker/main.py").is_file():
-        message = f"This has no {_TOOLS}/submission_checker/main.py."
-        raise BadInput(message, "Name a recent checkout of mlcommons/inference.", checkout)
-
-
-def _ask_official(checkout: Path, root: Path, ours: Report, log: Path) -> SecondOpinion:
-    """Run MLCommons' checker from the user's checkout, and compare its verdicts with ours."""
-    log.write_text("")
-    with TemporaryDirectory(prefix="mlperf-official-") as scratch:
-        summary = Path(scratch, "summary.csv")
-        command = [sys.executable, "-B", "-m", "submission_checker.main", "--input", str(root)]
-        command += ["--version", ours.round, "--csv", str(summary)]
-        env = {**os.environ, "PYTHONPATH": str(checkout.absolute() / _TOOLS)}
-        with spawn(command, log, env, Path(scratch)) as child:
-            accepts = child.process.wait() == 0
-        if not summary.exists():
-            last = "".join(child.last_lines(1))
-            return SecondOpinion(False, (f"It stopped with no summary: {last}",), log)
-        with summary.open(newline="", errors="replace") as file:
-            # It does not escape quotes, so a row's columns cannot be trusted.
-            cells = {cell.rstrip("/") for row in csv.reader(file) for cell in row}
-    disagreements = [
-        f"It {'rejects' if result.valid else 'accepts'} {result.path}."
-        for result in ours.results
-        if result.valid != any(cell.startswith(f"{root}/{result.path}") for cell in cells)
-    ]
-    if not accepts and not ours.errors and not disagreements:
-        disagreements.append("It counts every result, and rejects the tree.")
-    return SecondOpinion(accepts, tuple(disagreements), log)
-
+from mlperf_submit.packaging.waive import Request, record_waivers
 
 _ODD_ENCODING = "FILE004"
+_SCENARIOS = "TREE004"
+_BENCHMARK_DEPTH = 4  # the slashes in closed/Acme/results/box/llama3.1-8b
+_COMPLETE_IT = (
+    "Run it too, or join the system file or the tarball that has it. "
+    "To leave the whole benchmark out, name it with --drop."
+)
 
 
 @dataclass(frozen=True)
@@ -74,9 +42,15 @@ class Options:
     allowed_secrets: Collection[str] = ()
     checkout: Path | None = None  # of mlcommons/inference
     planned: int | None = None  # how many results there must be, before any is inferred
-    tolerated: Collection[str] = ()  # the codes that a rehearsal is bound to get
+    tolerated: Collection[str] = ()  # the codes that a tree gets, if it is a rehearsal
     scratch: Path | None = None
     secret_variables: Collection[str] = ()  # whose values no file may hold
+    replaces: bool = False  # whether a later tree wins
+    drops: Sequence[str] = ()  # as they were typed
+    dropped: Sequence[str] = ()  # the results that were left out before the trees were made
+    waivers: Sequence[Request] = ()
+    names: Sequence[str] = ()  # by which the user knows the trees, if not by their paths
+    part: Path | None = None  # where a tree goes that only lacks scenarios, to be joined later
 
 
 @dataclass(frozen=True)
@@ -84,17 +58,26 @@ class Package:
     report: Report
     findings: list[Finding]  # those of the report that are not tolerated
     changes: list[Change]
-    tarball: Path | None = None  # None if one of them is an error
+    tarball: Path | None = None  # None if one of them is an error that is not waived
     second_opinion: SecondOpinion | None = None
+    is_rehearsal: bool = False
+    is_new: bool = True  # False if an earlier tarball has this content
+    since: Since | None = None
+    part: Path | None = None
 
     @property
     def is_ready(self) -> bool:
         other = self.second_opinion
-        return bool(self.tarball) and (not other or other.accepts or bool(self.report.errors))
+        if not other or other.accepts or self.is_rehearsal:
+            return bool(self.tarball)
+        return other.counts_the_valid and any(finding.waiver for finding in self.findings)
 
 
 def package(trees: Sequence[Path], tarball: Path, options: Options) -> Package:
-    """Pack the trees and check the tarball. It gets its name only if it passes."""
+    """Pack the trees and check the tarball. It gets a name only if it passes.
+
+    If another tarball has that name, it gets that of the next revision.
+    """
     _require_usable(trees, tarball, options)
     with TemporaryDirectory(prefix="mlperf-package-", dir=options.scratch) as scratch:
         stage = Stage(Path(scratch, "tree"))
@@ -108,60 +91,138 @@ def package(trees: Sequence[Path], tarball: Path, options: Options) -> Package:
         unpack(draft, unpacked)
 
         report = check(unpacked, round=round_)
-        report = replace(report, findings=report.findings + secrets)
-        findings = [finding for finding in report.findings if finding.code not in options.tolerated]
-        result = Package(report, findings, stage.changes)
-        if any(finding.severity == "error" for finding in findings):
-            return result
+        report = replace(report, findings=(*map(_with_our_fix, report.findings), *secrets))
+        is_rehearsal = bool(Tree("", unpacked).rehearsal_mark())
+        tolerated = options.tolerated if is_rehearsal else ()
+        findings = [finding for finding in report.findings if finding.code not in tolerated]
+        done = Package(report, findings, stage.changes, is_rehearsal=is_rehearsal)
+        errors = [f for f in findings if f.severity == "error" and not f.waiver]
+        wanted = tarball
+        if errors:
+            if not (options.part and all(map(_is_a_missing_scenario, errors))):
+                return done
+            wanted = options.part
         if len(report.results) != expected:
             message = (
                 f"The tarball holds {len(report.results)} results, and {expected} are planned."
             )
             raise RunFailed(message, "This is a bug. Please report it.")
-        _publish(draft, unpacked, tarball)
-        log = tarball.with_name(f"{tarball.name}.official.log")
-        log.unlink(missing_ok=True)
-        other = _ask_official(options.checkout, unpacked, report, log) if options.checkout else None
-        return replace(result, tarball=tarball, second_opinion=other)
+
+        listing = manifest.describe(Files(str(unpacked)), manifest.sha256(draft))
+        if written := revisions.with_same_content(wanted, listing):
+            done = replace(done, is_new=False)
+            _restore_listing(written, listing)
+        else:
+            if last := _last_tarball(wanted, trees, options):
+                done = replace(
+                    done, since=revisions.changes_since(last, unpacked, listing, report, round_)
+                )
+            written = revisions.free_name(wanted)
+            _publish(draft, written, msgspec.structs.replace(listing, since=done.since))
+        if errors:
+            return replace(done, part=written)
+        log = _official_log(written)
+        other = ask_official(options.checkout, unpacked, report, log) if options.checkout else None
+        return replace(done, tarball=written, second_opinion=other)
 
 
 def _require_usable(trees: Sequence[Path], tarball: Path, options: Options) -> None:
     for tree in trees:
-        if tarball.resolve().is_relative_to(tree.resolve()):
+        if tree.is_dir() and tarball.resolve().is_relative_to(tree.resolve()):
             message = f"This would change {tree}, which is being packaged."
             raise BadInput(message, "Write the tarball somewhere else.", tarball)
     if options.checkout:
         require_checker(options.checkout)
 
 
-def _prepare(stage: Stage, trees: Sequence[Path], options: Options) -> tuple[Round, int]:
+def _is_a_missing_scenario(finding: Finding) -> bool:
+    return finding.code == _SCENARIOS and finding.path.count("/") == _BENCHMARK_DEPTH
+
+
+def _with_our_fix(finding: Finding) -> Finding:
+    return replace(finding, fix=_COMPLETE_IT) if _is_a_missing_scenario(finding) else finding
+
+
+def _prepare(stage: Stage, paths: Sequence[Path], options: Options) -> tuple[Round, int]:
     """Fill the stage. Return the round, and the number of results that the tarball must have."""
-    stage.root.mkdir()
-    for tree in trees:
-        stage.add(tree)
-    root = str(stage.root)
-    round_ = options.round or recognise(root, submitters(Files(root), None))
-    report = check(root, round=round_, select=[_ODD_ENCODING])
+    trees = []
+    for number, (path, name) in enumerate(zip(paths, options.names or paths, strict=True)):
+        own = Stage(stage.root.with_name(str(number)), stage.changes)
+        own.fill(path)
+        trees.append(Tree(str(name), own.root))
+    round_ = options.round or _round_of(trees)
+    dropped = _places(options.drops, trees)
+    stage.changes += [Change(path, "dropped") for path in options.dropped]
+    is_split = round_.layout == "split"
+    stage.changes += join(trees, stage.root, dropped, split=is_split, replaces=options.replaces)
+
+    report = check(stage.root, round=round_, select=[_ODD_ENCODING])
     for finding in report.findings:
         stage.re_encode(finding.path)
-    inferred = list(infer_results(stage.root, round_)) if options.infer else []
+    unwanted = (*dropped, *options.dropped)
+    inferred = list(infer_results(stage.root, round_, unwanted)) if options.infer else []
     stage.changes += inferred
+    stage.changes += record_waivers(stage.root, round_, options.waivers)
     return round_, (options.planned or len(report.results)) + len(inferred)
 
 
-def _publish(draft: Path, unpacked: Path, tarball: Path) -> None:
-    """Put the tarball in place, so that it never stands beside another one's manifest."""
-    listing = manifest.describe(Files(str(unpacked)), manifest.sha256(draft))
+def _round_of(trees: Sequence[Tree]) -> Round:
+    voters = [tree for tree in trees if tree.results()] or trees[:1]
+    rounds = [recognise(str(t.root), submitters(Files(str(t.root)), None)) for t in voters]
+    for tree, own in zip(voters, rounds, strict=True):
+        if own.name != rounds[0].name:
+            message = f"This is of round {own.name}, and {voters[0].name} is of {rounds[0].name}."
+            raise BadInput(message, "Give each round a tarball of its own.", tree.name)
+    return rounds[0]
+
+
+def _places(drops: Sequence[str], trees: Sequence[Tree]) -> list[str]:
+    """Find what each --drop names."""
+    if not drops:
+        return []
+    results = {result.path for tree in trees for result in tree.results()}
+    others = {path for tree in trees for path in paths_in(tree.root)}
+    places = [find_place(typed, f"--drop {typed}", results, others) for typed in drops]
+    for mark in (tree.rehearsal_mark() for tree in trees):
+        if mark in places:
+            raise BadInput("A rehearsal's mark cannot be dropped.", "Make the full runs.", mark)
+    return places
+
+
+def _last_tarball(wanted: Path, trees: Sequence[Path], options: Options) -> Path | None:
+    """Find what a new tarball follows: the last of its name, or else the one that it amends."""
+    if earlier := revisions.earlier_revisions(wanted):
+        return earlier[-1]
+    return trees[0] if (options.replaces or options.drops) and trees[0].is_file() else None
+
+
+def _official_log(tarball: Path) -> Path:
+    return tarball.with_name(f"{tarball.name}.official.log")
+
+
+def _publish(draft: Path, tarball: Path, listing: Manifest) -> None:
+    """Put the tarball in place, so that it never stands beside a removed one's manifest."""
     tarball.parent.mkdir(parents=True, exist_ok=True)
     near = tarball.with_name(f"{tarball.name}.new")
     try:
         shutil.move(draft, near)
         sync(near)
-        for stale in (layout.manifest_of(tarball), layout.checksum_of(tarball)):
-            stale.unlink(missing_ok=True)
+        for beside in (layout.manifest_of, layout.checksum_of, layout.report_of, _official_log):
+            beside(tarball).unlink(missing_ok=True)
         near.replace(tarball)
     finally:
         near.unlink(missing_ok=True)
+    _write_listing(tarball, listing)
+
+
+def _restore_listing(tarball: Path, listing: Manifest) -> None:
+    """Write an earlier tarball's manifest and checksum again, if either is lost."""
+    own = revisions.manifest_beside(tarball)
+    if not own or not layout.checksum_of(tarball).exists():
+        _write_listing(tarball, own or listing)
+
+
+def _write_listing(tarball: Path, listing: Manifest) -> None:
     write_record(layout.manifest_of(tarball), listing)
     write_atomically(layout.checksum_of(tarball), f"{listing.sha256}  {tarball.name}\n".encode())
 

@@ -34,11 +34,11 @@ def find_place(typed: str, option: str, results: Collection[str], others: Collec
             if len(found) == 1:
                 return found[0]
             if found:
-                message = f"{option} {typed} could mean {len(found)} places."
+                message = f"{option} could mean {len(found)} places."
                 raise BadInput(message, f"Give the whole path of each that you mean:{_list(found)}")
     near = get_close_matches("/".join(wanted), sorted(results), _MOST_LISTED, cutoff=0)
     fix = f"Give a result's path, or its end. The nearest are:{_list(near)}"
-    raise BadInput(f"{option} {typed} matches nothing in the tree.", fix)
+    raise BadInput(f"{option} matches nothing in the tree.", fix)
 
 
 def _list(paths: list[str]) -> str:

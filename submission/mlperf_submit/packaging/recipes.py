@@ -12,7 +12,6 @@ from pathlib import Path
 
 from mlperf_check import layout, manifest
 from mlperf_check.layout import ResultDir, SubmitterDir
-from mlperf_submit.packaging.stage import Change
 
 _DIGEST = r"-[0-9a-f]{8}"
 _EARLIER_HARNESS = re.compile(rf"`\.\./(harness(?:{_DIGEST})?)/`")
@@ -22,15 +21,18 @@ POINTER = "Each result's README names the folder, beside this one, that says how
 
 def move_earlier_code(
     root: Path, submitter: SubmitterDir, results: Sequence[ResultDir]
-) -> Iterator[Change]:
-    """Give each system that has the earlier layout a recipe folder with all its code.
+) -> set[str]:
+    """Give each system that has the earlier layout a recipe folder with all its code, and name them.
 
     The files keep their places relative to each other, so their commands still work there.
     """
     src = root / submitter.src
-    ours = [path.name.removesuffix(layout.RUN_RECORDS) for path in src.glob(f"*{layout.RUN_RECORDS}")]
+    ours = [
+        path.name.removesuffix(layout.RUN_RECORDS) for path in src.glob(f"*{layout.RUN_RECORDS}")
+    ]
     systems = sorted(system for system in ours if (src / f"{system}.yaml").is_file())
     moved: set[Path] = set()
+    folders = set()
     for system in systems:
         own = [result for result in results if result.system == system]
         paths = set(_earlier_code(src, system, {result.benchmark for result in own}, ours))
@@ -41,13 +43,13 @@ def move_earlier_code(
                 before = _EARLIER_POINTER.format(result.benchmark)
                 after = _EARLIER_POINTER.format(f"{folder}/{result.benchmark}")
                 readme.write_bytes(readme.read_bytes().replace(before.encode(), after.encode()))
-        what = f"moved into {folder}/ with its harness, as its results' READMEs now say"
-        yield Change(f"{submitter.src}/{system}.yaml", what)
+        folders.add(folder)
     for path in moved:
         if path.is_dir():
             shutil.rmtree(path)
         else:
             path.unlink()
+    return folders
 
 
 def _earlier_code(src: Path, system: str, benchmarks: set[str], ours: list[str]) -> Iterator[Path]:

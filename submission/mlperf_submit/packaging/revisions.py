@@ -13,7 +13,9 @@ from mlperf_check.rounds import Round
 from mlperf_check.subjects import opened
 from mlperf_submit.errors import BadInput
 
-_NAME = re.compile(r"(?P<stem>.*?)(-rev(?P<number>[1-9]\d{0,8}))?(?P<suffix>\.tar\.gz|\.tgz|)", re.S)
+_NAME = re.compile(
+    r"(?P<stem>.*?)(-rev(?P<number>[1-9]\d{0,8}))?(?P<suffix>\.tar\.gz|\.tgz|)", re.S
+)
 _IN_A_RESULT = re.compile(r"([^/]+/[^/]+)/(?:results|measurements|compliance)((?:/[^/]+){3})/.+")
 _DESCRIPTION = re.compile(r"[^/]+/[^/]+/systems/[^/]+\.json")
 _CODE_FOLDER = re.compile(r"[^/]+/[^/]+/(?:src|code)/[^/]+/")
@@ -58,6 +60,12 @@ def manifest_beside(tarball: Path) -> Manifest | None:
         if listing.sha256 == manifest.sha256(tarball):
             return listing
     return None
+
+
+def since_of(tarball: Path) -> Since | None:
+    """Read what had changed when a tarball was written."""
+    listing = manifest_beside(tarball)
+    return listing.since if listing else None
 
 
 def changes_since(

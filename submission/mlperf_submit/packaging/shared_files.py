@@ -23,7 +23,8 @@ class Copy:
     name: str
     root: Path
     systems: Collection[str]
-    unused: Collection[documents.Result]  # its results that are dropped or replaced
+    dropped: set[documents.Result]
+    replaced: set[documents.Result]
 
     def text(self, path: str) -> str:
         files = Files(str(self.root))
@@ -56,7 +57,9 @@ class Merger:
         first = copies[0].root / path
         is_agreed = all(filecmp.cmp(first, copy.root / path, shallow=False) for copy in copies[1:])
         is_document = is_within(path, [submitter.documentation])
-        lists_results = is_document and path.endswith(".md") and any(c.unused for c in copies)
+        lists_results = (
+            is_document and path.endswith(".md") and any(c.dropped or c.replaced for c in copies)
+        )
         if is_agreed and not lists_results:
             first.replace(self.root / path)
         elif path == submitter.model_mapping:
@@ -78,11 +81,12 @@ class Merger:
         if path == submitter.rehearsal_notice:
             joined = documents.join_notices(texts)
         else:
-            versions = [
-                documents.Version(text, copy.systems, copy.unused)
-                for copy, text in zip(copies, texts, strict=True)
-                if text != recipes.POINTER  # any other README says more
-            ]
+            versions = []
+            for copy, text in zip(copies, texts, strict=True):
+                # What it says of a replaced result stands, unless a later tree has its own word.
+                unused = copy.dropped if copy is copies[-1] else copy.dropped | copy.replaced
+                if text != recipes.POINTER:  # any other README says more
+                    versions.append(documents.Version(text, copy.systems, unused))
             joined = documents.join_documents(versions, replaces=self.replaces)
         if joined in texts:
             (copies[texts.index(joined)].root / path).replace(self.root / path)
@@ -103,7 +107,9 @@ class Merger:
         for copy, mapping in zip(copies, mappings, strict=True):
             for name, official in mapping.items():
                 if (before := joined.get(name, official)) != official:
-                    what = f"{name} stands for {official} in {copy.name}, and for {before} before it"
+                    what = (
+                        f"{name} stands for {official} in {copy.name}, and for {before} before it"
+                    )
                     if self.replaces:
                         self.changes.append(Change(path, what))
                     else:
@@ -128,7 +134,9 @@ class Merger:
             own, spare = (self.root / place.with_stem(f"{place.stem}-{mark}") for mark in marks)
             if any(p.is_file() and manifest.sha256(p) == digest for p in (target, own, spare)):
                 continue
-            is_correction = self.replaces and not (copy.systems and systems.isdisjoint(copy.systems))
+            is_correction = self.replaces and not (
+                copy.systems and systems.isdisjoint(copy.systems)
+            )
             if is_correction:
                 chosen, what = own if own.exists() else target, f"taken from {copy.name}"
             else:

@@ -112,7 +112,7 @@ class Stage:
 
 
 # Each from the first of these that an edge system has.
-_INFERRED_FROM = {"Offline": ("MultiStream", "SingleStream"), "MultiStream": ("SingleStream",)}
+INFERRED_FROM = {"Offline": ("MultiStream", "SingleStream"), "MultiStream": ("SingleStream",)}
 
 
 def infer_results(root: Path, round_: Round, dropped: Collection[str]) -> Iterator[Change]:
@@ -166,6 +166,6 @@ def _scenarios(places: list[Place]) -> Iterator[tuple[ResultDir, ResultDir]]:
             continue
         missing = any_one.round.benchmarks[name].missing_scenarios(kind, set(map(str, own)))
         for scenario in missing:
-            usable = (p for s in _INFERRED_FROM.get(scenario, ()) for k, p in own.items() if k == s)
+            usable = (p for s in INFERRED_FROM.get(scenario, ()) for k, p in own.items() if k == s)
             if (source := next(usable, None)) and not source.is_endpoints:
                 yield source.dir, replace(source.dir, scenario=scenario)

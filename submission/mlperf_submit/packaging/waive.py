@@ -80,7 +80,7 @@ def _granted(
     matching = [finding for finding in findings if finding.code == request.code]
     if request.path:
         others = {*paths_in(root), *(finding.path for finding in matching)}
-        place = find_place(request.path, f"--waive {request.code}:", results, others)
+        place = find_place(request.path, str(request), results, others)
         tops = ("/results/", "/measurements/", "/compliance/")  # of a result, up to v5.1
         places = [place.replace(tops[0], top, 1) for top in tops]
         matching = [finding for finding in matching if is_within(finding.path, places)]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from mlperf_check import Figure, Finding, schemas
+from mlperf_check.manifest import Since
 from mlperf_submit.report.plot import Plot
 from mlperf_submit.store.status import Row
 
@@ -134,3 +135,4 @@ class Subject:
     expected: tuple[Finding, ...] = ()  # the errors that a rehearsal is bound to get
     runs: tuple[Row, ...] = ()  # of a campaign that has no tree
     sha256: str = ""  # of the tarball, whose name is `name`
+    since: Since | None = None  # what has changed since the tarball before it

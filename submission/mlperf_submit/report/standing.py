@@ -19,6 +19,8 @@ _UPLOAD = Step(
 
 def of_tree(tree: Tree, findings: Sequence[Finding], packed: Packed, command: str) -> Standing:
     """Judge a checked tree, by the findings that count. `command` packages it."""
+    waived = [finding for finding in findings if finding.waiver]
+    findings = [finding for finding in findings if not finding.waiver]
     errors = [finding for finding in findings if finding.severity == "error"]
     reasons = tree.reasons or ()
     again = Step("Then make the tarball.", command=command)
@@ -53,6 +55,13 @@ def of_tree(tree: Tree, findings: Sequence[Finding], packed: Packed, command: st
         review = f"Read the {count(len(findings), 'warning')} under Findings."
         steps.insert(0, Step(review, "None stops the upload, but a reviewer could object."))
     headline = "Ready to submit" if packed.tarball else "Ready to package"
+    if waived:
+        confirm = Step(
+            "See that MLCommons has granted each waiver under Findings.",
+            "Their checker knows nothing of the waivers, and `check` still reports these errors.",
+        )
+        summary = f"{tally}. The check found no error but the {len(waived):,} that you have waived."
+        return Standing("ready", f"{headline}, with waivers", summary, (confirm, *steps))
     return Standing("ready", headline, f"{tally}, and the check found no error.", tuple(steps))
 
 
