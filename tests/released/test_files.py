@@ -1,6 +1,7 @@
 """A release's lock, quantization record and tarball open and work."""
 
 import json
+import shutil
 import tarfile
 
 import pytest
@@ -60,3 +61,14 @@ def test_the_tarball_is_packaged_again_with_the_same_files(unpack):
     project = unpack("endpoint")
     assert project.do(f"package {TARBALL} {SMALL} -o again.tar.gz")["changes"] == []
     assert members(project.root / "again.tar.gz") == members(project.root / TARBALL)
+
+
+def test_the_tarball_joins_one_of_today_and_keeps_its_own_code(unpack):
+    project = unpack("endpoint")
+    released = shutil.copy(project.root / TARBALL, project.root / "released.tar.gz")
+    project.file["system"]["id"] = "second"
+    today = project.do("submit system.yaml")["tarball"]
+    joined = project.do(f"package released.tar.gz {today} {SMALL} -o all.tar.gz")
+    assert [result["valid"] for result in joined["results"]] == [True] * 4
+    kept = set(members(project.root / "all.tar.gz").values())
+    assert {text for name, text in members(released).items() if "/src/" in name} <= kept

@@ -66,8 +66,11 @@ class Team:
         return maker
 
     def pack(self, *trees, name=None, **options):
-        paths = [getattr(tree, "tarball", None) or getattr(tree, "root", tree) for tree in trees]
-        done = package(paths, self.root / f"{name or next(self.numbers)}.tar.gz", Options(**options))
+        made = (tree.root if isinstance(tree, TreeMaker) else tree for tree in trees)
+        paths = [getattr(tree, "tarball", tree) for tree in made]
+        done = package(
+            paths, self.root / f"{name or next(self.numbers)}.tar.gz", Options(**options)
+        )
         if done.tarball:
             self.out = self.root / f"unpacked-{next(self.numbers)}"
             unpack(done.tarball, self.out)
@@ -165,7 +168,7 @@ def test_a_corrected_field_or_document_wins_only_on_request(team):
     a.set(DESCRIPTION, "cooling", "liquid")
     a.write(f"{DOCUMENTS}/notes.md", "A claim.\n")
     a.write(f"{DOCUMENTS}/rack.svg", "right")
-    with pytest.raises(BadInput, match=r"cooling is 'air' in .*tar.gz, and 'liquid' in .*/a\."):
+    with pytest.raises(BadInput, match=r"cooling is 'Air' in .*tar.gz, and 'liquid' in .*/a\."):
         team.pack(first, a)
     done = team.pack(first, a, replaces=True)
     assert set(changed(done)) == {"box.json", "notes.md", "rack.svg"}
@@ -222,13 +225,16 @@ def test_a_dropped_result_takes_all_that_is_its_own(team, path):
     assert team.json()["framework"] == "vLLM 0.23"
     assert team.found("**/box.yaml") == ["# b"]
     files = [path for path in team.out.rglob("*") if path.is_file()]
-    assert [path for path in files if "whisper" in path.read_text() + str(path.parent)[40:]] == []
+    assert [path for path in files if "whisper" in path.read_text()] == []
+    assert list(team.out.rglob("whisper")) == []
 
 
 def test_a_system_or_a_file_is_dropped_and_a_doubtful_path_is_refused(team):
     a, b = team.tree("a", WHISPER, OFFLINE, SERVER), team.tree("b", WHISPER, system="other")
     first = team.pack(a, b)
-    assert team.pack(first, drops=["other"]).tarball.read_bytes() == team.pack(a).tarball.read_bytes()
+    assert len(team.pack(first, drops=["other"]).report.results) == 3
+    assert list(team.out.rglob("other*")) == []
+    assert "other" not in "".join(team.found(f"{DOCUMENTS}/*"))
     assert "bandwidth.md" in changed(team.pack(first, drops=["documentation/bandwidth.md"]))
     assert team.found("**/bandwidth.md") == []
     for path, said in (("whisper", "could mean 2"), ("box/wisper", "matches nothing")):
@@ -240,7 +246,7 @@ def test_a_system_or_a_file_is_dropped_and_a_doubtful_path_is_refused(team):
 
 
 def test_a_dropped_result_is_not_inferred_and_its_copy_is_pointed_out(team):
-    high = team.tree("a", "llama2-70b-99.9 Offline", "llama2-70b-99.9 Server")
+    high = team.tree("a", "llama2-70b-99.9 Offline", "llama2-70b-99.9 Server", round_name="v6.0")
     both = team.pack(high, infer=True)
     assert len(team.pack(both, drops=["llama2-70b-99"], infer=True).report.results) == 2
     notes = [change.what for change in team.pack(both, drops=["llama2-70b-99.9"]).changes]

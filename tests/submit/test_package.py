@@ -221,6 +221,7 @@ def test_trees_of_several_systems_and_divisions_go_into_one(maker, tmp_path):
     assert "care" in (text := (tmp_path / "out" / second.submitter.calibration).read_text())
     assert "Another" in text
     shutil.copytree(second.root, tmp_path / "twin")
+    next((tmp_path / "twin").rglob("user.conf")).write_text("# Other settings.")
     with pytest.raises(BadInput, match=r"^closed/Acme/results/.*Two of the trees have this"):
         pack(second.root, tmp_path / "twin", name="x")
 

@@ -22,7 +22,7 @@ POINTER = "Each result's README names the folder, beside this one, that says how
 def move_earlier_code(
     root: Path, submitter: SubmitterDir, results: Sequence[ResultDir]
 ) -> set[str]:
-    """Give each system that has the earlier layout a recipe folder with all its code, and name them.
+    """Move each earlier release's code into a recipe folder for its system, and give their names.
 
     The files keep their places relative to each other, so their commands still work there.
     """
