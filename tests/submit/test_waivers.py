@@ -93,7 +93,9 @@ def test_a_wrong_waiver_is_refused(tmp_path, codes, reasons, said):
 
 def test_a_tree_cannot_waive_its_own_rehearsal_mark_nor_hold_a_secret_as_a_reason(tmp_path):
     maker = faulty(tmp_path / "tree")
-    done = pack(tmp_path / "a.tar.gz", maker.root, waive=["PERF005"], reason="hf_" + "aB3" * 11 + "z")
+    done = pack(
+        tmp_path / "a.tar.gz", maker.root, waive=["PERF005"], reason="hf_" + "aB3" * 11 + "z"
+    )
     assert (done.tarball, done.report.errors[-1].code) == (None, "PACK002")
     maker.write(maker.submitter.rehearsal_notice, "A rehearsal.")
     every = [

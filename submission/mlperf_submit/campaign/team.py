@@ -22,8 +22,13 @@ from mlperf_submit.store.runs import read_store, store_in
 _SHARED = ("round", "submitter", "mode")  # by the systems of one tarball
 
 
-def workdirs(files: Sequence[System], folder: Path, progress: Progress) -> dict[Path, System]:
-    """Give each of several files its working folder: one that has its runs, or a new one."""
+def workdirs(
+    files: Sequence[System], folder: Path, progress: Progress, *, is_chosen: bool
+) -> dict[Path, System]:
+    """Give each of several files its working folder: one that has its runs, or a new one.
+
+    `is_chosen` says that the user named `folder`, so that no other is looked into.
+    """
     paths = [Path(system.document.path).absolute() for system in files]
     found: dict[Path, System] = {}
     for system, path in zip(files, paths, strict=True):
@@ -35,9 +40,10 @@ def workdirs(files: Sequence[System], folder: Path, progress: Progress) -> dict[
         own = folder / _distinct_name(path, paths)
         # A whole project may have been copied from the host that made the runs.
         project = path.parent.parent if path.parent.name == "systems" else path.parent
-        candidates = (own, project / "work" / path.stem, usual)
+        candidates = [own, usual] if is_chosen else [own, project / "work" / path.stem, usual]
+        others = [workdir for workdir in candidates if workdir.resolve() != own.resolve()]
+        with_runs = [w for w in (own, *others) if _has_runs_of(system, w)] if others else []
         taken = [workdir.resolve() for workdir in found]
-        with_runs = [workdir for workdir in candidates if _has_runs_of(system, workdir)]
         chosen = next((workdir for workdir in with_runs if workdir.resolve() not in taken), own)
         if chosen.resolve() in taken:
             message = f"Another of the files has the working folder {chosen}."
@@ -65,7 +71,10 @@ def _distinct_name(path: Path, paths: Sequence[Path]) -> str:
 
 def _has_runs_of(system: System, workdir: Path) -> bool:
     own = {(benchmark.name, scenario.name) for benchmark, scenario in _results(system)}
-    return any(attempt.place[:2] in own for attempt in read_store(workdir).snapshot().finished())
+    return any(
+        attempt.place[:2] in own and attempt.record.key.mode == system.mode.value
+        for attempt in read_store(workdir).snapshot().finished()
+    )
 
 
 def _results(system: System) -> Iterator[tuple[BenchmarkConfig, ScenarioConfig]]:

@@ -68,7 +68,8 @@ def submit(
     systems = {folder: first}
     if len(loaded) > 1:
         folder = workdir or folder.parent
-        systems = workdirs([system for system, _ in loaded], folder, progress)
+        files = [system for system, _ in loaded]
+        systems = workdirs(files, folder, progress, is_chosen=bool(workdir))
     for own, system in systems.items():
         in_cluster.hand_over(system, own, is_alone=len(systems) == 1)
     submission = campaign.submit(
