@@ -280,6 +280,12 @@ def test_a_copy_with_other_line_endings_is_the_same_result(team):
     assert team.pack(first, copy).tarball.read_bytes() == first.tarball.read_bytes()
 
 
+def test_a_scenario_in_two_spellings_loses_neither(team):
+    a = team.tree("a", WHISPER)
+    shutil.copytree(first := next(a.root.rglob("Offline")), first.with_name("offline"))
+    assert len(team.pack(a, team.tree("b", OFFLINE, SERVER)).report.results) == 4
+
+
 def two(field, a, b):
     described = [Described(n, {field: value}, {}, {n: ""}) for n, value in (("a", a), ("b", b))]
     return join_descriptions("box", described, replaces=False)

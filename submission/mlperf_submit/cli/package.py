@@ -1,8 +1,8 @@
 """`mlperf-submit package`"""
 
+import dataclasses
 import shlex
 import sys
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +15,7 @@ from mlperf_check.rounds import Round, load_round
 from mlperf_submit.cli import options, show
 
 if TYPE_CHECKING:
-    from mlperf_submit.packaging.package import Package
+    from mlperf_submit.packaging.package import Options, Package
 
 _ONLY_A_REHEARSAL = "This is a rehearsal, and it cannot be submitted. Its REHEARSAL.md says why."
 
@@ -32,13 +32,8 @@ def package(
     output: Path,
     round_name: str | None,
     replace: bool,
-    infer: bool,
-    drop: tuple[str, ...],
-    waive: tuple[str, ...],
-    reason: tuple[str, ...],
-    allow_secret: tuple[str, ...],
-    reference_checkout: Path | None,
     output_format: str,
+    **flags: Any,
 ) -> None:
     """Turn submission trees, from any harness, into one checked tarball.
 
@@ -55,20 +50,14 @@ def package(
     if not output.name.endswith((".tar.gz", ".tgz")):
         raise click.UsageError(f"The upload is a .tar.gz, so {output.name} would mislead.")
     from mlperf_submit.packaging import package as job
-    from mlperf_submit.packaging.waive import read_requests
 
     round_ = load_round(round_name) if round_name else None
-    packing = job.Options(
-        round_,
-        infer,
-        allow_secret,
-        reference_checkout,
-        # A join can be rehearsed. A rehearsal alone is refused, so that this can serve as a gate.
-        tolerated=_rehearsal_codes() if len(trees) > 1 or drop or waive else (),
-        replaces=replace,
-        drops=drop,
-        waivers=read_requests(waive, reason),
-    )
+    packing = dataclasses.replace(packing_options(**flags), round=round_, replaces=replace)
+    # A join can be rehearsed. A rehearsal alone is refused, so that this can serve as a gate.
+    if len(trees) > 1 or packing.drops or packing.waivers:
+        from mlperf_submit.campaign.rehearsal import EXPECTED_CODES
+
+        packing = dataclasses.replace(packing, tolerated=EXPECTED_CODES)
     done = job.package(trees, output, packing)
     *notes, last = closing(done)
     if done.tarball and done.is_rehearsal:
@@ -82,10 +71,20 @@ def package(
     sys.exit(not done.is_ready)
 
 
-def _rehearsal_codes() -> frozenset[str]:
-    from mlperf_submit.campaign.rehearsal import EXPECTED_CODES  # which is slow to import
+def packing_options(
+    infer: bool,
+    drop: tuple[str, ...],
+    waive: tuple[str, ...],
+    reason: tuple[str, ...],
+    allow_secret: tuple[str, ...],
+    reference_checkout: Path | None,
+) -> "Options":
+    """Read the flags of `options.packing`."""
+    from mlperf_submit.packaging.package import Options
+    from mlperf_submit.packaging.waive import read_requests
 
-    return EXPECTED_CODES
+    waivers = read_requests(waive, reason)
+    return Options(None, infer, allow_secret, reference_checkout, drops=drop, waivers=waivers)
 
 
 def _write_report(tarball: Path, round_: Round | None) -> Path | None:
@@ -102,11 +101,11 @@ def _write_report(tarball: Path, round_: Round | None) -> Path | None:
 def as_json(done: "Package") -> dict[str, Any]:
     tarball, other = done.tarball, done.second_opinion
     return render.as_json(done.report) | {
-        "changes": list(map(asdict, done.changes)),
+        "changes": list(map(dataclasses.asdict, done.changes)),
         "tarball": tarball and str(tarball),
         "manifest": tarball and str(layout.manifest_of(tarball)),
         "sha256": tarball and layout.checksum_of(tarball).read_text().split()[0],
-        "official": other and asdict(other) | {"log": str(other.log)},
+        "official": other and dataclasses.asdict(other) | {"log": str(other.log)},
         "rehearsal": done.is_rehearsal,
         "since": msgspec.to_builtins(done.since),
         "part": done.part and str(done.part),

@@ -3,13 +3,13 @@
 import sys
 import textwrap
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from mlperf_check import render
 from mlperf_submit.cli import in_cluster, options, show
-from mlperf_submit.cli.package import as_json, closing
+from mlperf_submit.cli.package import as_json, closing, packing_options
 
 if TYPE_CHECKING:
     from mlperf_submit.campaign.submit import Submission
@@ -28,14 +28,10 @@ def submit(
     workdir: Path | None,
     this_machine: bool,
     retry_failed: bool,
-    infer: bool,
-    drop: tuple[str, ...],
-    waive: tuple[str, ...],
-    reason: tuple[str, ...],
-    allow_secret: tuple[str, ...],
-    reference_checkout: Path | None,
+    rehearse: bool,
+    simulate: bool,
     output_format: str,
-    **modes: bool,
+    **flags: Any,
 ) -> None:
     """Make the runs that SYSTEM needs, and write the checked tarball and its report.
 
@@ -48,22 +44,15 @@ def submit(
     Example:
       mlperf-submit submit demo --simulate
     """
+    modes = {"rehearse": rehearse, "simulate": simulate}
     loaded = [options.load(name, workdir, **modes) for name in names or ["demo"]]
 
     # Imported late, so that `check` starts quickly and works without the `all` extra.
     from mlperf_submit.campaign import submit as campaign
     from mlperf_submit.campaign.team import workdirs
-    from mlperf_submit.packaging.package import Options
-    from mlperf_submit.packaging.waive import read_requests
     from mlperf_submit.progress import Progress
 
-    packing = Options(
-        infer=infer,
-        allowed_secrets=allow_secret,
-        checkout=reference_checkout,
-        drops=drop,
-        waivers=read_requests(waive, reason),
-    )
+    packing = packing_options(**flags)
     progress, (first, folder) = Progress(), loaded[0]
     systems = {folder: first}
     if len(loaded) > 1:

@@ -54,7 +54,7 @@ class Tree:
         return None
 
 
-@dataclass
+@dataclass(eq=False)
 class _Source:
     """One submitter's folder in one of the trees."""
 
@@ -135,6 +135,7 @@ class _SubmitterJoin:
             code |= recipes.folders_in_use(source.tree.root, submitter, source.results)
             moved |= recipes.move_earlier_code(source.tree.root, submitter, source.results)
             self._drop(source)
+        # A tree whose results are all dropped has nothing more to say.
         self.sources = [s for s in self.sources if not s.results or s.unused != s.results]
         kept = self._choose_results()
         self._note_copies(kept)
@@ -143,12 +144,12 @@ class _SubmitterJoin:
             self._join_run_records(system)
         self._join_waivers()
         for source in self.sources:
-            for result in (r for r in source.results if kept.get(_key(r)) != (source, r)):
+            for result in (r for r in source.results if (source, r) not in kept):
                 for folder in _folders(result):
                     remove(source.tree.root, folder)
         self.merger.add_folder(submitter, [self._copy(source) for source in self.sources])
 
-        results = [result for _, result in kept.values()]
+        results = [result for _, result in kept]
         in_use = recipes.folders_in_use(root, submitter, results)
         for name in sorted(code | moved):
             path = f"{submitter.src}/{name}"
@@ -181,12 +182,11 @@ class _SubmitterJoin:
                 self._note(path, "dropped")
         remaining = {result.system for result in source.results if result not in source.unused}
         for system in {result.system for result in source.unused} - remaining:
-            for path_of in (submitter.system_json, submitter.nameplate, submitter.private_id):
-                remove(root, path_of(system))
-            for path_of in (submitter.run_records, submitter.origins):
+            described = submitter.system_json, submitter.nameplate, submitter.private_id
+            for path_of in (*described, submitter.run_records, submitter.origins):
                 remove(root, path_of(system))
 
-    def _choose_results(self) -> dict[tuple[str, ...], tuple[_Source, ResultDir]]:
+    def _choose_results(self) -> set[tuple[_Source, ResultDir]]:
         """Decide which tree gives each result."""
         kept: dict[tuple[str, ...], tuple[_Source, ResultDir]] = {}
         for source in self.sources:
@@ -214,11 +214,11 @@ class _SubmitterJoin:
                 elif _readme(earlier, theirs) != _readme(source, result):
                     what = "kept from {}: {} has the same runs with another README"
                     self._note(f"{result.config}/{layout.README}", what.format(*names))
-        return kept
+        return set(kept.values())
 
-    def _note_copies(self, kept: Mapping[tuple[str, ...], tuple[_Source, ResultDir]]) -> None:
+    def _note_copies(self, kept: Collection[tuple[_Source, ResultDir]]) -> None:
         """Point out a result that was inferred from one that is now gone."""
-        for source, result in kept.values():
+        for source, result in sorted(kept, key=lambda one: one[1].path):
             for gone in (gone for gone in source.unused if gone.system == result.system):
                 logs = [
                     source.tree.root / r.performance / layout.DETAIL_LOG for r in (result, gone)

@@ -58,7 +58,7 @@ def of_tree(tree: Tree, findings: Sequence[Finding], packed: Packed, command: st
     if waived:
         confirm = Step(
             "See that MLCommons has granted each waiver under Findings.",
-            "Their checker knows nothing of the waivers, and `check` still reports these errors.",
+            "Their checker knows nothing of the waivers, and these remain errors.",
         )
         summary = f"{tally}. The check found no error but the {len(waived):,} that you have waived."
         return Standing("ready", f"{headline}, with waivers", summary, (confirm, *steps))
