@@ -116,8 +116,12 @@ def as_json(report: Report) -> Json:
             }
             for result in report.results
         ],
-        "findings": [vars(finding) for finding in report.findings],
+        "findings": list(map(_finding_as_json, report.findings)),
     }
+
+
+def _finding_as_json(finding: Finding) -> Json:
+    return {name: value for name, value in vars(finding).items() if name != "waiver" or value}
 
 
 def figure_as_json(figure: Figure) -> Json:

@@ -142,7 +142,7 @@ def test_a_later_result_wins_whole_only_on_request(team):
     before = {path: path.read_bytes() for path in team.root.glob("Acme.*")}
 
     done = team.pack(first, rerun, name="Acme", replaces=True)
-    assert done.tarball.name == "Acme-rev2.tar.gz"
+    assert done.tarball.name == "Acme.version2.tar.gz"
     assert {path: path.read_bytes() for path in before} == before
     assert changed(done)["Offline"].startswith("replaced")
     assert team.found("**/TEST01/verify_accuracy.txt") == ["TEST PASS\n"]
@@ -165,13 +165,19 @@ def test_a_corrected_field_or_document_wins_only_on_request(team):
         maker.write(f"{DOCUMENTS}/notes.md", "A claim.\n\nA mistake.\n")
         maker.write(f"{DOCUMENTS}/rack.svg", "wrong")
     first = team.pack(a, b)
+    measurements = "closed/Acme/results/box/whisper/Offline/measurements.json"
+    a.set(measurements, "weight_data_types", "bf16")
     a.set(DESCRIPTION, "cooling", "liquid")
     a.write(f"{DOCUMENTS}/notes.md", "A claim.\n")
     a.write(f"{DOCUMENTS}/rack.svg", "right")
-    with pytest.raises(BadInput, match=r"cooling is 'Air' in .*tar.gz, and 'liquid' in .*/a\."):
+    with pytest.raises(
+        BadInput,
+        match=r"(?s)another measurements.*cooling is 'Air' in .*tar.gz, and 'liquid' in .*/a\.",
+    ):
         team.pack(first, a)
     done = team.pack(first, a, replaces=True)
-    assert set(changed(done)) == {"box.json", "notes.md", "rack.svg"}
+    assert set(changed(done)) == {"Offline", "box.json", "notes.md", "rack.svg"}
+    assert team.json(measurements)["weight_data_types"] == "bf16"
     assert team.json()["cooling"] == "liquid"
     assert team.found(f"{DOCUMENTS}/[nr]*") == ["A claim.\n", "right"]
 

@@ -121,7 +121,7 @@ def test_other_content_gets_the_next_name_and_a_report_of_what_changed(tmp_path)
     maker.set(log, "result_completed_tokens_per_second", 950)
     maker.write(f"{maker.submitter.documentation}/answer.md", "To the objection.")
     done = run("package", maker.root, "-o", wanted, "--drop", "Interactive")
-    second = wanted.with_name("Acme-rev2.tar.gz")
+    second = wanted.with_name("Acme.version2.tar.gz")
     assert done.stdout.splitlines()[-2:] == [f"Report: {second}.report.html", str(second)]
     assert {path: path.read_bytes() for path in first} == first
     text = text_of(layout.report_of(second))
@@ -134,7 +134,7 @@ def test_other_content_gets_the_next_name_and_a_report_of_what_changed(tmp_path)
     ):
         assert row in text
     third = pack(second, maker.root)
-    assert (third.tarball.name, third.since.tarball) == ("Acme-rev3.tar.gz", second.name)
+    assert (third.tarball.name, third.since.tarball) == ("Acme.version3.tar.gz", second.name)
     assert pack(wanted, wanted).tarball == wanted
 
 
@@ -144,7 +144,7 @@ def test_an_earlier_file_is_kept_whatever_it_holds(tmp_path):
     wanted.write_text("not a tarball")
     done = pack(wanted, maker.root)
     assert (done.tarball.name, done.since, wanted.read_text()) == (
-        "a-rev2.tgz",
+        "a.version2.tgz",
         None,
         "not a tarball",
     )

@@ -39,8 +39,8 @@ def package(
 
     It truncates the accuracy logs, mends what only trips the official tools, and lists each
     change. Trees with one system id become one system. The trees stay as they are, and so does an
-    earlier tarball of the same name: the new one is then named -rev2, -rev3 and so on. The last
-    line of output is the tarball's path.
+    earlier tarball of the same name: the new one then gets .version2 in its name, and so on. The
+    last line of output is the tarball's path.
 
     \b
     Example:

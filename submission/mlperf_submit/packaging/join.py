@@ -11,13 +11,14 @@ from typing import Any
 from mlperf_check import layout, manifest
 from mlperf_check.files import Files, as_utf8
 from mlperf_check.layout import ResultDir, SubmitterDir
+from mlperf_check.render import printable
 from mlperf_check.subjects import results_of, submitters
 from mlperf_check.waivers import read_waivers
 from mlperf_submit.checklist import refuse_any
 from mlperf_submit.errors import BadInput
 from mlperf_submit.packaging import recipes
 from mlperf_submit.packaging.descriptions import Described, join_descriptions
-from mlperf_submit.packaging.paths import is_within, remove
+from mlperf_submit.packaging.paths import is_a_run_log, is_within, paths_in, remove
 from mlperf_submit.packaging.shared_files import Copy, Merger
 from mlperf_submit.packaging.stage import Change
 from mlperf_submit.packaging.waive import write_waivers
@@ -61,7 +62,16 @@ class _Source:
     tree: Tree
     results: list[ResultDir]  # all that it came with
     unused: list[ResultDir] = field(default_factory=list)  # those that are dropped or replaced
-    digests: dict[ResultDir, str] = field(default_factory=dict)  # of those that others have too
+    runs: dict[ResultDir, str] = field(default_factory=dict)  # digests, of those that are compared
+
+    def compared(self, result: ResultDir) -> dict[str, str]:
+        """Digest a result's files, by their names in it, and note the digest of its runs."""
+        files = dict[str, str]()
+        for folder in _folders(result):
+            files |= _digests(self.tree.root / folder)
+        logs = {name: digest for name, digest in files.items() if is_a_run_log(name)}
+        self.runs[result] = manifest.fingerprint(logs)
+        return files
 
     def json(self, path: str) -> dict[str, Any] | None:
         files = Files(str(self.tree.root))
@@ -107,10 +117,11 @@ def join(
 
 
 def _distinct(trees: Sequence[Tree]) -> list[Tree]:
-    if len(trees) == 1:
+    """Make one of several copies of a tree, so that nothing is moved for them."""
+    if len({tuple(paths_in(tree.root)) for tree in trees}) > 1:
         return list(trees)
-    contents = [_digest(tree.root, ["."]) for tree in trees]
-    return list(trees[:1] if len(set(contents)) == 1 else trees)
+    are_copies = all(_digests(tree.root) == _digests(trees[0].root) for tree in trees[1:])
+    return list(trees[:1] if are_copies else trees)
 
 
 def _require_all_real_or_none(trees: Sequence[Tree]) -> None:
@@ -196,25 +207,31 @@ class _SubmitterJoin:
                     if theirs != result:  # both Offline and offline, which the check reports
                         kept[*key, result.scenario] = source, result
                     continue
-                for one, own in ((earlier, theirs), (source, result)):
-                    one.digests[own] = _digest(one.tree.root, _folders(own), but=layout.README)
-                is_same = earlier.digests[theirs] == source.digests[result]
-                names = earlier.tree.name, source.tree.name
+                self._settle(earlier, theirs, source, result)
                 if self.merger.replaces:
                     kept[key] = source, result
-                    if not is_same:
-                        earlier.unused.append(theirs)
-                        self._note(result.path, "replaced: that of {} by that of {}".format(*names))
-                    elif _readme(earlier, theirs) != _readme(source, result):
-                        self._note(f"{result.config}/{layout.README}", f"taken from {names[1]}")
-                elif not is_same:
-                    message = "Two of the trees have this result, and it differs: {} and {}."
-                    fix = "Add --replace, and the later one wins. Or give only one of them."
-                    self.merger.problems.append(BadInput(message.format(*names), fix, result.path))
-                elif _readme(earlier, theirs) != _readme(source, result):
-                    what = "kept from {}: {} has the same runs with another README"
-                    self._note(f"{result.config}/{layout.README}", what.format(*names))
         return set(kept.values())
+
+    def _settle(self, earlier: _Source, old: ResultDir, later: _Source, new: ResultDir) -> None:
+        """Say what comes of a result that two trees have."""
+        before, after = earlier.compared(old), later.compared(new)
+        differing = sorted(
+            name for name in {*before, *after} if before.get(name) != after.get(name)
+        )
+        has_other_runs = earlier.runs[old] != later.runs[new]
+        first, second = earlier.tree.name, later.tree.name
+        if self.merger.replaces and has_other_runs:
+            earlier.unused.append(old)
+            self._note(new.path, f"replaced: that of {first} by that of {second}")
+        elif self.merger.replaces and differing:
+            self._note(new.path, f"has the same runs, and the {', '.join(differing)} of {second}")
+        elif differing == [layout.README]:
+            self._note(new.path, f"kept from {first}: {second} has it with another README")
+        elif differing:
+            what = "other runs" if has_other_runs else f"another {', '.join(differing)}"
+            message = f"Two of the trees have this result, with {what}: {first} and {second}."
+            fix = "Add --replace, and the later one wins. Or give only one of them."
+            self.merger.problems.append(BadInput(message, fix, new.path))
 
     def _note_copies(self, kept: Collection[tuple[_Source, ResultDir]]) -> None:
         """Point out a result that was inferred from one that is now gone."""
@@ -237,7 +254,7 @@ class _SubmitterJoin:
             if (values := source.json(path)) is not None:
                 own = (r for r in source.results if r.system == system)
                 results = {
-                    f"{result.benchmark}/{result.scenario.lower()}": source.digests.get(result, "")
+                    f"{result.benchmark}/{result.scenario.lower()}": source.runs.get(result, "")
                     for result in own
                     if not is_within(result.path, self.dropped)
                 }
@@ -310,22 +327,16 @@ def _folders(result: ResultDir) -> list[str]:
     return list(dict.fromkeys((result.path, result.config, result.audit("").rstrip("/"))))
 
 
-def _readme(source: _Source, result: ResultDir) -> str:
-    return _digest(source.tree.root, [f"{result.config}/{layout.README}"])
-
-
-def _digest(root: Path, places: Sequence[str], but: str = "") -> str:
-    """Digest the files of some places, whatever their encoding and their line endings."""
+def _digests(folder: Path) -> dict[str, str]:
+    """Digest the files in a folder, whatever their encoding and their line endings."""
     digests = {}
-    for number, top in enumerate(root / place for place in places):
-        for file in (path for path in (top, *top.rglob("*")) if path.is_file()):
-            if (name := file.relative_to(top).as_posix()) != but:
-                content = file.read_bytes()
-                with suppress(BadInput):
-                    content = as_utf8(content, file)[0]
-                plain = content.replace(b"\r\n", b"\n")
-                digests[f"{number}/{name!a}"] = hashlib.sha256(plain).hexdigest()
-    return manifest.fingerprint(digests)
+    for file in (path for path in folder.rglob("*") if path.is_file()):
+        content = file.read_bytes()
+        with suppress(BadInput):
+            content = as_utf8(content, file)[0]
+        plain = content.replace(b"\r\n", b"\n")
+        digests[printable(file.relative_to(folder).as_posix())] = hashlib.sha256(plain).hexdigest()
+    return digests
 
 
 def _mapping(value: object) -> dict[str, Any]:

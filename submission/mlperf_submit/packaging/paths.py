@@ -17,6 +17,11 @@ def is_within(path: str, places: Iterable[str]) -> bool:
     return any(f"{path}/".startswith(f"{place}/") for place in places)
 
 
+def is_a_run_log(path: str) -> bool:
+    """Whether a file of a result tells its runs from any others, in either format."""
+    return path.endswith((layout.DETAIL_LOG, "result_summary.json", "accuracy_results.json"))
+
+
 def find_place(typed: str, option: str, results: Collection[str], others: Collection[str]) -> str:
     """Find a result, its benchmark or its system by the end of its path, or else one of `others`.
 

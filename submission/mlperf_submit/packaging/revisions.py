@@ -12,9 +12,11 @@ from mlperf_check.manifest import Difference, Manifest, Since
 from mlperf_check.rounds import Round
 from mlperf_check.subjects import opened
 from mlperf_submit.errors import BadInput
+from mlperf_submit.packaging.paths import is_a_run_log
 
+# The word sorts after "tar", so that a shell lists a later one later.
 _NAME = re.compile(
-    r"(?P<stem>.*?)(-rev(?P<number>[1-9]\d{0,8}))?(?P<suffix>\.tar\.gz|\.tgz|)", re.S
+    r"(?P<stem>.*?)(\.version(?P<number>[1-9]\d{0,8}))?(?P<suffix>\.tar\.gz|\.tgz|)", re.S
 )
 _IN_A_RESULT = re.compile(r"([^/]+/[^/]+)/(?:results|measurements|compliance)((?:/[^/]+){3})/.+")
 _DESCRIPTION = re.compile(r"[^/]+/[^/]+/systems/[^/]+\.json")
@@ -40,7 +42,7 @@ def free_name(wanted: Path) -> Path:
     if not wanted.exists():
         return wanted
     stem, number, suffix = _parts(earlier_revisions(wanted)[-1])
-    return wanted.with_name(f"{stem}-rev{number + 1}{suffix}")
+    return wanted.with_name(f"{stem}.version{number + 1}{suffix}")
 
 
 def with_same_content(wanted: Path, listing: Manifest) -> Path | None:
@@ -99,8 +101,7 @@ def _of_results(before: Report, after: Report, changed: list[str]) -> Iterator[D
         {r.path: r.score.show(r.score.value) if r.score else "" for r in report.results}
         for report in (before, after)
     )
-    logs = (f"/{layout.DETAIL_LOG}", "/result_summary.json", "/accuracy_results.json")
-    with_other_runs = {_result_of(path) for path in changed if path.endswith(logs)}
+    with_other_runs = {_result_of(path) for path in changed if is_a_run_log(path)}
     for path in sorted({*old, *new}):
         if path not in old:
             yield Difference("result", "added", path, after=new[path])
