@@ -112,11 +112,16 @@ class EngineConfig:
     gpus: tuple[int, ...] | None = None
     replicas: int = 1
     numa: bool | tuple[int, ...] = False  # True for the nodes of each replica's GPUs
+    cpus: tuple[str, ...] = ()  # each replica's processors, such as 0-5
     accelerator: Accelerator | None = None
     executable: str | None = None
     env: Mapping[str, str] = field(default_factory=dict)
     pass_env: tuple[str, ...] = ()
     base_image: str | None = None
+    patches: tuple[str, ...] = ()  # this and the next two are absolute paths
+    build_steps: str | None = None
+    build_context: str | None = None
+    changes: Mapping[str, str] = field(default_factory=dict)  # digests of those; not a key
     runtime: str | None = None
     shm_size: str | None = None
     mounts: tuple[str, ...] = ()
@@ -132,6 +137,11 @@ class EngineConfig:
     fault: Fault | None = None
     cluster: ClusterConfig | None = None
     starts_servers: bool = True  # set by the kind of engine, and not a key of the file
+
+    @property
+    def has_an_image(self) -> bool:
+        """Whether `build` makes an image for it."""
+        return self.kind == "container" or bool(self.base_image)
 
 
 @dataclass(frozen=True)
@@ -235,8 +245,10 @@ class System:
     documents: tuple[Path, ...] = ()  # more files and folders for the tree's documentation
     bandwidth: Mapping[str, str] = field(default_factory=dict)  # answers for that document
     extra_audits: tuple[str, ...] = ()  # tests that are asked for, whether needed or not
-    lock: Lock | None = None  # set once the models and the data have been held to it
+    lock: Lock | None = None  # the pins of its models and data, once they are held to them
     own_engines: Mapping[str, OwnEngine] = field(default_factory=dict)  # by name
+    # In a set-up: the base_image of each other set-up that has an image, by benchmark.
+    other_bases: Mapping[str, tuple[str | None, ...]] = field(default_factory=dict)
 
     @property
     def setups(self) -> dict[str, "System"]:
@@ -251,7 +263,12 @@ class System:
             for benchmark in self.benchmarks
             if (scenarios := tuple(s for s in benchmark.scenarios if s.setup == name))
         )
-        part = replace(self, benchmarks=benchmarks, own_engines={})
+        others = dict(self.other_bases)
+        for benchmark in self.benchmarks:
+            engines = (self.engine_of(s) for s in benchmark.scenarios if s.setup != name)
+            if bases := tuple(engine.base_image for engine in engines if engine.has_an_image):
+                others[benchmark.name] = bases
+        part = replace(self, benchmarks=benchmarks, own_engines={}, other_bases=others)
         if own := self.own_engines.get(name):
             return replace(part, engine=own.config, document=own.document)
         return part
