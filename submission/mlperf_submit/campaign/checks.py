@@ -19,6 +19,7 @@ from mlperf_submit.config import BenchmarkConfig, EngineConfig, Mode, System, vl
 from mlperf_submit.engines import flag_check
 from mlperf_submit.errors import Error, NotReady
 from mlperf_submit.packaging.official import require_checker
+from mlperf_submit.packaging.places import left_out
 from mlperf_submit.progress import Progress, as_size
 from mlperf_submit.runs import ACCURACY, PERFORMANCE
 from mlperf_submit.store.runs import Store
@@ -41,6 +42,7 @@ def for_packaging(plan: Plan) -> Checklist:
     found += _of_the_closed_division(plan) if system.is_closed else Checklist()
     found.add("documents", paperwork.missing_files(system))
     found.add("documents", paperwork.open_questions(system), as_warnings=True)
+    found.add("documents", left_out(campaign.written), as_warnings=True)
     for name, gaps in paperwork.gaps(plan).items():
         found.add(name, gaps, as_warnings=may_wait)
     for run in filter(plan.is_unscored, plan.runs):

@@ -60,7 +60,7 @@ def main(path: str, *command: str) -> int:
     if orders["vendor"] == "amd":
         with suppress(OSError, subprocess.CalledProcessError):  # an image without AITER
             env = keep_aiter_modules(command[0], Path(orders["compiled"], "aiter")) | env
-    server = subprocess.Popen(command, env=env)
+    server = subprocess.Popen(command, env=env, cwd=orders.get("folder"))
     signal.signal(signal.SIGTERM, lambda *_: server.terminate())
     status = server.wait()
     return status if status >= 0 else 128 - status
