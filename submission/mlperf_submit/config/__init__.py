@@ -8,15 +8,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from pathlib import Path, PurePosixPath
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from mlperf_check.document import Document
 from mlperf_check.rounds import Benchmark, Round
 from mlperf_check.rounds.types import Scenario, as_logged
 from mlperf_submit.config.lock import Lock
-from mlperf_submit.config.vllm_rules import Scope
+from mlperf_submit.config.vllm_rules import CLOSED, Scope
 from mlperf_submit.errors import BadInput
 from mlperf_submit.vendors import DEFAULT_VENDOR
+
+if TYPE_CHECKING:
+    from mlperf_submit.config.endpoints import Endpoints
 
 IN_THE_JOB = "MLPERF_SUBMIT_IN_JOB"  # a variable that is set in the campaign's own pod
 VllmSettings = Mapping[str, Any]  # flags of `vllm serve`, by their names without leading dashes
@@ -249,6 +252,7 @@ class System:
     own_engines: Mapping[str, OwnEngine] = field(default_factory=dict)  # by name
     # In a set-up: the base_image of each other set-up that has an image, by benchmark.
     other_bases: Mapping[str, tuple[str | None, ...]] = field(default_factory=dict)
+    endpoints: "Endpoints | None" = None  # if its round is MLPerf Endpoints
 
     @property
     def setups(self) -> dict[str, "System"]:
@@ -300,4 +304,5 @@ class System:
 
     @property
     def is_closed(self) -> bool:
-        return self.division == "closed"
+        """Whether it must run the benchmark's own model on the benchmark's own data."""
+        return self.division in CLOSED

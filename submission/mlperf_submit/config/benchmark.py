@@ -1,5 +1,6 @@
 """One entry under `benchmarks` in a system file."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -36,12 +37,23 @@ def read_benchmark(
     broken: list[BadInput],
 ) -> BenchmarkConfig | None:
     """Flags that the rules forbid are added to `broken`. None if the round lacks the benchmark."""
-    keys, data = ("benchmarks", name), top["benchmarks"][name]
-    official = data.get("benchmark", name)
-    rules = _rules(document, top, name, round_)
-    scenarios = _Scenarios(document, top, name, rules, engines, broken).read()
+    data, rules = top["benchmarks"][name], _rules(document, top, name, round_)
+    scope = Scope(top["division"], [rules.workload] if rules else [])
+    scenarios = Scenarios(document, top, name, rules, engines, broken, scope).read()
+    return benchmark_config(document, name, data, data.get("benchmark", name), rules, scenarios)
+
+
+def benchmark_config(
+    document: Document,
+    name: str,
+    data: dict[str, Any],
+    official: str,
+    rules: Benchmark | None,
+    scenarios: tuple[ScenarioConfig, ...],
+) -> BenchmarkConfig | None:
+    """Read the keys that are the same in every suite. Without `rules` they are only checked."""
     fields, given = schemas.fields("measurements"), data.get("measurements", {})
-    measurements = declared(document, (*keys, "measurements"), given, fields)
+    measurements = declared(document, ("benchmarks", name, "measurements"), given, fields)
     if not rules:
         return None
 
@@ -122,30 +134,34 @@ def _data(document: Document, written: str | dict[str, Any]) -> Data:
 
 
 @dataclass
-class _Scenarios:
+class Scenarios:
     document: Document
     top: dict[str, Any]
     name: str
     rules: Benchmark | None
     engines: Engines
     broken: list[BadInput]
+    scope: Scope
 
-    @property
-    def _scope(self) -> Scope:
-        return Scope(self.top["division"], [self.rules.workload] if self.rules else [])
+    def settings(self) -> Iterator[tuple[str, dict[str, Any], Space]]:
+        """Give each scenario as the file spells it, with its flags and what `tune` may vary."""
+        keys, data = ("benchmarks", self.name), self.top["benchmarks"][self.name]
+        takes_flags = self._takes_flags(keys, data)
+        common = self._flags(keys, data) if takes_flags else {}
+        for written, own in data.get("scenarios", {}).items():
+            at, engine = (*keys, "scenarios", written), self.engines[self.name, written].config
+            flags = common | self._flags(at, own) if takes_flags else {}
+            space = {**self._space(keys, data, engine), **self._space(at, own, engine)}
+            yield written, flags, space
 
     def read(self) -> tuple[ScenarioConfig, ...]:
         keys, data = ("benchmarks", self.name), self.top["benchmarks"][self.name]
         offered = self._offered()
-        takes_flags = self._takes_flags(keys, data)
-        common = self._flags(keys, data) if takes_flags else {}
         found: dict[Scenario, ScenarioConfig] = {}
-        for written, own in data.get("scenarios", {}).items():
-            at = (*keys, "scenarios", written)
+        for written, flags, space in self.settings():
+            at, own = (*keys, "scenarios", written), data["scenarios"][written]
             setup = self.engines[self.name, written]
             engine = setup.config
-            flags = common | self._flags(at, own) if takes_flags else {}
-            space = {**self._space(keys, data, engine), **self._space(at, own, engine)}
             if not (name := next((s for s in offered if s.lower() == written.lower()), None)):
                 what = "a scenario that can be run here"
                 self.document.note(self.document.unknown(at, written, offered, what))
@@ -197,11 +213,11 @@ class _Scenarios:
 
     def _flags(self, at: Keys, holder: dict[str, Any]) -> dict[str, Any]:
         written = holder.get("vllm", {})
-        return read_flags(self.document, (*at, "vllm"), written, self._scope, self.broken)
+        return read_flags(self.document, (*at, "vllm"), written, self.scope, self.broken)
 
     def _space(self, at: Keys, holder: dict[str, Any], engine: EngineConfig) -> Space:
         written = holder.get("tune", {})
-        return read_space(self.document, (*at, "tune"), written, self._scope, engine.kind)
+        return read_space(self.document, (*at, "tune"), written, self.scope, engine.kind)
 
     def _rate(
         self, at: Keys, name: Scenario, own: dict[str, Any], engine: EngineConfig

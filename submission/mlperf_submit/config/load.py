@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from mlperf_check import schemas
 from mlperf_check.document import MAX_MIB, Document, Schema, parse_document
 from mlperf_check.files import read_text
 from mlperf_check.rounds import Round, built_in_name, load_round, round_names
-from mlperf_submit.config import EarlierDescription, Mode, System, speculation
+from mlperf_submit.config import EarlierDescription, Mode, System, endpoints, speculation
 from mlperf_submit.config.benchmark import read_benchmark
 from mlperf_submit.config.earlier import read_earlier
 from mlperf_submit.config.engine import is_simulation, read_engines
@@ -85,6 +86,8 @@ def load_system(path: Path, *, rehearse: bool = False, simulate: bool = False) -
     text = read_text(path, MAX_MIB)
     errors: list[BadInput] = []
     document, data = parse_document(text, path, system_schema(), errors)
+    if endpoints.is_its_round(document, data):
+        document, data = parse_document(text, path, endpoints_schema(), errors := [])
     if not isinstance(data, dict) or document.is_refused(()):
         raise as_one(document, errors)
     if type(version := data.get("format")) is int and version > 1:  # which explains the rest
@@ -98,6 +101,10 @@ def load_system(path: Path, *, rehearse: bool = False, simulate: bool = False) -
         for name, own in system.own_engines.items()
     }
     return replace(system, document=replace(document, errors=None), own_engines=own_engines)
+
+
+def endpoints_schema() -> Schema:
+    return endpoints.schema_from(system_schema())
 
 
 def system_from_text(text: str, path: Path, *, rehearse: bool) -> System:
@@ -135,16 +142,17 @@ def _system(document: Document, data: dict[str, Any], rehearse: bool, simulate: 
     data = {"submitter": "", "division": "open", "benchmarks": {}} | document.usable(data)
     data["system"] = {"id": "", "type": "", "status": ""} | data.get("system", {})
     data.setdefault("engine", {})
-    round_, round_file = _round(document, data.get("round"))
+    curve = endpoints.Reader(document, data) if endpoints.is_its_round(document, data) else None
+    round_, round_file = (curve.round, None) if curve else _round(document, data.get("round"))
     broken: list[BadInput] = []
     engines = read_engines(document, data, system_schema(), broken)
     engine = next(iter(engines.values())).config
     rehearsal = data.get("rehearsal", {})
     about = data["system"]
     mode = Mode.REHEARSAL if rehearse or rehearsal.get("always") else Mode.FULL
-    benchmarks = [
-        read_benchmark(document, data, name, round_, engines, broken) for name in data["benchmarks"]
-    ]
+    read = curve.benchmark if curve else partial(read_benchmark, document, data, round_=round_)
+    benchmarks = [read(name, engines=engines, broken=broken) for name in data["benchmarks"]]
+    fields = (*DECLARABLE, *endpoints.DECLARABLE) if curve else DECLARABLE
     broken = [error for error in broken if not isinstance(error, speculation.Unjudged)]
     checkouts = {key: locate(document, data[key]) for key in data if key.endswith("_checkout")}
     system = System(
@@ -157,7 +165,7 @@ def _system(document: Document, data: dict[str, Any], rehearse: bool, simulate: 
         id=about["id"],
         type=about["type"],
         status=about["status"],
-        declared=declared(document, ("system", "declared"), about.get("declared", {}), DECLARABLE),
+        declared=declared(document, ("system", "declared"), about.get("declared", {}), fields),
         earlier=_earlier(document, about.get("start_from")),
         engine=engine,
         benchmarks=tuple(filter(None, benchmarks)),
@@ -171,6 +179,7 @@ def _system(document: Document, data: dict[str, Any], rehearse: bool, simulate: 
         rehearsal_tokens=rehearsal.get("max_new_tokens"),
         rehearsal_samples=rehearsal.get("samples", _DEFAULT_REHEARSAL_SAMPLES),
         own_engines={own.name: own for own in engines.values() if own.name},
+        endpoints=curve.endpoints() if curve else None,
     )
     for name in dict.fromkeys(own.name for own in engines.values()):
         broken += _objections(system.setup(name))
@@ -201,7 +210,7 @@ def _objections(setup: System) -> Iterator[BadInput]:
     """Hold a set-up's speculation, its variables and the user's own command to the rules."""
     document, engine, scope = setup.document, setup.engine, setup.scope
     for benchmark in setup.benchmarks:
-        if setup.is_closed and benchmark.scenarios and document.is_whole(("round",)):
+        if setup.division == "closed" and benchmark.scenarios and document.is_whole(("round",)):
             yield from speculation.objections(document, benchmark, engine.started_with)
     for name, value in engine.env.items():
         if objection := scope.objection(name, value):

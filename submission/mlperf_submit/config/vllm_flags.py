@@ -9,7 +9,7 @@ from mlperf_check.document import Document, Keys, typo_in_key
 from mlperf_submit.config import flag_list, speculation
 from mlperf_submit.config.flag_values import read_value, unquoted
 from mlperf_submit.config.values import hub_or_folder
-from mlperf_submit.config.vllm_rules import Scope
+from mlperf_submit.config.vllm_rules import PREFIX_CACHING, Scope
 from mlperf_submit.errors import BadInput
 
 _OURS = "Remove it: mlperf-submit starts the server on a free loopback port."
@@ -73,6 +73,8 @@ def _read_flag(
     if name.startswith("no-") and isinstance(value, bool):
         name = name.removeprefix("no-")
         value = not value
+    if scope.may_share_kv and name == PREFIX_CACHING:  # which can be on by default
+        return {name: unquoted(value)}
     if unquoted(value) is False and name in (*RESERVED, *_OFF_ANYWAY):
         return {}
     if fix := RESERVED.get(name):

@@ -14,6 +14,9 @@ import msgspec
 
 from mlperf_submit.config import flag_list
 
+CLOSED = ("closed", "standardized")  # the divisions that must run the model as it is
+PREFIX_CACHING = "enable-prefix-caching"
+
 _OFF = ("", "false", "null", "none")
 
 
@@ -21,6 +24,7 @@ class Refusal(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     names: str
     why: str
     open: bool = False
+    shares_kv: bool = False
     benchmarks: tuple[str, ...] = ()
     key: str | None = None
     allowed: tuple[str, ...] = ()
@@ -66,6 +70,11 @@ class Scope:
     division: str
     benchmarks: Collection[str] = ()
 
+    @property
+    def may_share_kv(self) -> bool:
+        """Whether queries may share a KV cache, as they may in MLPerf Endpoints' divisions."""
+        return self.division not in ("closed", "open")
+
     def objection(self, name: str, value: Any) -> Objection | None:
         """Say why a flag or a variable may not have this value. `name` can end in `.key`."""
         name, *keys = name.split(".")
@@ -88,7 +97,9 @@ class Scope:
     def _is_held_to(self, refusal: Refusal) -> bool:
         if refusal.benchmarks and set(refusal.benchmarks).isdisjoint(self.benchmarks):
             return False
-        return refusal.open or self.division == "closed"
+        if refusal.shares_kv and self.may_share_kv:
+            return False
+        return refusal.open or self.division in CLOSED
 
 
 @cache

@@ -4,11 +4,14 @@
 # A refusal holds in the closed division, or with `open: true` in the open one too. It can be
 # limited to some `benchmarks`, and to one `key` at any depth of a JSON flag. It spares the values
 # under `allowed`, or it names the `values` that it is about. A switch that is off is never refused.
+# One with `shares_kv: true` does not hold in MLPerf Endpoints.
 refused:
   - names: enable-prefix-caching
+    shares_kv: true
     open: true
     why: the rules forbid reusing the KV cache across queries
   - names: kv-offloading-size
+    shares_kv: true
     open: true
     why: the rules forbid keeping the KV cache for other queries
   - names: mm-processor-cache-gb
@@ -18,15 +21,18 @@ refused:
     why: the rules forbid keeping processed images, or their encodings, for other queries
   - names: kv-transfer-config
     key: kv_connector
+    shares_kv: true
     open: true
     allowed: [NixlConnector, NixlPullConnector, NixlPushConnector, MooncakeConnector, MoRIIOConnector, MultiConnector]
     why: a connector may only move a query's own KV cache from its prefill to its decode
   - names: kv-transfer-config
     key: bidirectional_kv_xfer
+    shares_kv: true
     open: true
     why: it gives one query's KV cache to the next of its conversation
   - names: kv-transfer-config
     key: kv_connector_module_path
+    shares_kv: true
     open: true
     why: a connector of your own cannot be shown to keep nothing
   - names: ec-transfer-config ec-manager-config

@@ -15,9 +15,9 @@ def arguments(model: Model, flags: VllmSettings, *, caches_prefixes: bool = Fals
         "tokenizer": model.tokenizer,
         **_other_revisions(model, flags),
         **dict(sorted(flags.items())),
-        # Without both, vLLM keeps parts of one query for the next, which the rules forbid.
+        # Without both, vLLM keeps parts of one query for the next, which Inference forbids.
         "mm-processor-cache-gb": 0,
-        "enable-prefix-caching": caches_prefixes,
+        "enable-prefix-caching": flags.get("enable-prefix-caching", caches_prefixes),
     }
     result = ["serve", model.id]
     for name, value in chosen.items():

@@ -9,7 +9,7 @@ from mlperf_check.rounds import Benchmark
 from mlperf_submit.errors import BadInput
 from mlperf_submit.protocols import PROTOCOLS
 from mlperf_submit.runs import ACCURACY
-from mlperf_submit.workloads import gptj, llama, qwen_vl, reasoning, whisper
+from mlperf_submit.workloads import agentic, gptj, llama, qwen_vl, reasoning, whisper
 from mlperf_submit.workloads.base import Workload
 
 WORKLOADS = {
@@ -31,7 +31,7 @@ WORKLOADS = {
 
 def workload_for(rules: Benchmark) -> Workload | None:
     """Find a round's benchmark, or the one that it is like. None if it cannot be run or scored."""
-    workload = WORKLOADS.get(rules.workload)
+    workload = WORKLOADS.get(rules.workload) or agentic.WORKLOADS.get(rules.workload)
     if workload and workload.protocol == "beams" and not rules.sampling.beams:
         return replace(workload, protocol="whole answers")
     return workload

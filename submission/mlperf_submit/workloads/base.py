@@ -11,7 +11,7 @@ from mlperf_submit.runs import Reference
 
 MAIN = "performance"  # the role of the data that every run uses unless it has its own
 INTERACTIVE = "interactive"  # the role of Interactive's data, where it has its own
-_DOWNLOADER = (
+DOWNLOADER = (
     "https://raw.githubusercontent.com/mlcommons/r2-downloader/refs/heads/main/mlc-r2-downloader.sh"
 )
 SERVICE = "https://inference.mlcommons-storage.org"
@@ -86,7 +86,7 @@ class DataFile:
     @classmethod
     def of_mlcommons(cls, name: str, download: str, *checksums: str) -> "DataFile":
         """A file in one of the downloads of MLCommons' own service."""
-        command = f"bash <(curl -s {_DOWNLOADER}) {SERVICE}/metadata/{download}.uri"
+        command = f"bash <(curl -s {DOWNLOADER}) {SERVICE}/metadata/{download}.uri"
         return cls(name, command, checksums, download=download)
 
 
