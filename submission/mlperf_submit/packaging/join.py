@@ -16,7 +16,7 @@ from mlperf_check.subjects import results_of, submitters
 from mlperf_check.waivers import read_waivers
 from mlperf_submit.checklist import refuse_any
 from mlperf_submit.errors import BadInput
-from mlperf_submit.packaging import recipes
+from mlperf_submit.packaging import code_folders
 from mlperf_submit.packaging.descriptions import Described, join_descriptions
 from mlperf_submit.packaging.paths import is_a_run_log, is_within, paths_in, remove
 from mlperf_submit.packaging.shared_files import Copy, Merger
@@ -143,8 +143,8 @@ class _SubmitterJoin:
         submitter, root = self.submitter, self.merger.root
         code, moved = set[str](), set[str]()
         for source in self.sources:
-            code |= recipes.folders_in_use(source.tree.root, submitter, source.results)
-            moved |= recipes.move_earlier_code(source.tree.root, submitter, source.results)
+            code |= code_folders.folders_in_use(source.tree.root, submitter, source.results)
+            moved |= code_folders.move_earlier_code(source.tree.root, submitter, source.results)
             self._drop(source)
         # A tree whose results are all dropped has nothing more to say.
         self.sources = [s for s in self.sources if not s.results or s.unused != s.results]
@@ -161,7 +161,7 @@ class _SubmitterJoin:
         self.merger.add_folder(submitter, [self._copy(source) for source in self.sources])
 
         results = [result for _, result in kept]
-        in_use = recipes.folders_in_use(root, submitter, results)
+        in_use = code_folders.folders_in_use(root, submitter, results)
         for name in sorted(code | moved):
             path = f"{submitter.src}/{name}"
             if name not in in_use:
@@ -315,7 +315,7 @@ class _SubmitterJoin:
             if name not in benchmarks and inside in ([], [layout.README]):
                 remove(self.merger.root, f"{self.submitter.src}/{name}")
             elif (src / name).is_dir() and not inside:
-                (src / name / layout.README).write_text(recipes.POINTER)
+                (src / name / layout.README).write_text(code_folders.POINTER)
 
 
 def _key(result: ResultDir) -> tuple[str, ...]:

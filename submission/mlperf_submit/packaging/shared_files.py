@@ -11,7 +11,7 @@ from mlperf_check import manifest
 from mlperf_check.files import Files
 from mlperf_check.layout import SubmitterDir
 from mlperf_submit.errors import BadInput
-from mlperf_submit.packaging import documents, recipes
+from mlperf_submit.packaging import code_folders, documents
 from mlperf_submit.packaging.paths import is_within, paths_in
 from mlperf_submit.packaging.stage import Change
 
@@ -85,7 +85,7 @@ class Merger:
             for copy, text in zip(copies, texts, strict=True):
                 # What it says of a replaced result stands, unless a later tree has its own word.
                 unused = copy.dropped if copy is copies[-1] else copy.dropped | copy.replaced
-                if text != recipes.POINTER:  # any other README says more
+                if text != code_folders.POINTER:  # any other README says more
                     versions.append(documents.Version(text, copy.systems, unused))
             joined = documents.join_documents(versions, replaces=self.replaces)
         if joined in texts:
