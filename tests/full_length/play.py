@@ -52,7 +52,8 @@ def play(team):
     first = uploads / join(team, *parts)["tarball"]
     uploaded, before = first.read_bytes(), files_of(first)
     described = json.loads(before[DESCRIPTION])
-    assert described["framework"] == "vLLM 0.32.0+test.host-a; vLLM 0.32.0+test.host-b"
+    frameworks = sorted(described["framework"].split("; "))
+    assert frameworks == ["vLLM 0.32.0+test.host-a", "vLLM 0.32.0+test.host-b"]
     assert before[f"{OBJECTED}/performance/run_1/mlperf_log_detail.txt"] == best_log(team)
 
     # A reviewer objects to a field, and to Server's result.
