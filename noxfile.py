@@ -104,6 +104,12 @@ def rehearsals(session: nox.Session) -> None:
 
 
 @nox.session(python=PYTHON, default=False)
+def endpoints_client(session: nox.Session) -> None:
+    """Run MLCommons' real client: -- ENDPOINTS_CHECKOUT [record] [campaign] [vision]"""
+    _with_a_checkout(session, "tests.endpoints_client")
+
+
+@nox.session(python=PYTHON, default=False)
 def kills(session: nox.Session) -> None:
     """Kill campaigns at seeded moments, and see that no run is lost or repeated: -- [KILLS]"""
     install(session, "dev")

@@ -1,10 +1,10 @@
 # Eight NVIDIA B200 with an engine on each, and the vLLM settings and the Server rate of Red Hat's
 # v6.0 result. That ran under Dynamo with a shortest-job-first scheduler, which this does not have.
 format: 1
-round: v6.0
+round: v6.1
 submitter: Acme
 division: closed
-reference_checkout: ../inference  # mlcommons/inference, which has the prompt
+endpoints_checkout: ../endpoints  # mlcommons/endpoints, which has the prompt and the client
 
 system:
   id: 8xB200-vLLM
@@ -23,6 +23,7 @@ benchmarks:
   qwen3-vl-235b-a22b:
     model: ./models/qwen3-vl-nvfp4  # your own NVFP4 checkpoint of Qwen/Qwen3-VL-235B-A22B-Instruct
     data: data/product-catalogue
+    client: endpoints  # as for every published result of v6.1
     calibration: docs/nvfp4.md
     vllm:
       max-model-len: 32768

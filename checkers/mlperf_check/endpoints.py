@@ -1,5 +1,6 @@
 """A result in the format of mlcommons/endpoints, which has JSON and YAML in place of logs."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +10,7 @@ from mlperf_check.errors import BadInput
 from mlperf_check.figures import NS_PER_MS, score_figure
 from mlperf_check.files import Fields, is_number, read_json, read_yaml
 from mlperf_check.findings import Figure
-from mlperf_check.rounds.types import Target
+from mlperf_check.rounds.types import Benchmark, Scenario, Target
 from mlperf_check.subjects import Result, once
 
 Keys = tuple[str, ...]
@@ -70,7 +71,7 @@ class EndpointsRun:
     @property
     def entries(self) -> list[Fields]:
         """One for each data set of the accuracy run. The performance run can have one too."""
-        return [e for e in self.all_entries if e.get("dataset_type") in (None, "accuracy")]
+        return _entries(self.accuracy)
 
     @property
     def scored_entries(self) -> list[Fields]:
@@ -81,74 +82,31 @@ class EndpointsRun:
         return "tokens" in self.result.benchmark.score(self.result.scenario).key
 
     def score(self) -> Figure:
-        summary, scenario = self.summary, self.result.scenario
-        wanted = self.result.benchmark.score(scenario)
-        if scenario in ("SingleStream", "MultiStream"):
-            keys = (_ESTIMATES, "90.0") if "90.00" in wanted.key else ("avg",)
-            value = summary.number("latency", *keys) / wanted.divide_by
-        elif self.is_scored_in_tokens:
-            value = summary.number("tps")
-        elif scenario != "Offline" and summary.get("qps") is not None:
-            value = summary.number("qps")
-        else:
-            seconds = summary.number("duration_ns") / 1e9
-            value = summary.number("n_samples_issued") / seconds if seconds > 0 else 0
-        if not (is_number(value) and value > 0):
-            raise BadInput("The run has no score.", "Make the run again.", summary.path)
-        return score_figure(float(value), wanted)
+        return score_of(self.summary, self.result.benchmark, self.result.scenario)
 
     def latencies(self) -> list[Figure]:
+        if self.lacks_estimates:
+            return []
+        return latencies_of(self.summary, self.result.benchmark, self.result.scenario)
+
+    @property
+    def lacks_estimates(self) -> bool:
+        """Whether the scenario has a latency limit, and too few samples for the estimate."""
         benchmark, scenario = self.result.benchmark, self.result.scenario
-
-        def p99(key: str) -> tuple[float, str]:
-            return self.summary.number(key, _ESTIMATES, "99.0") / NS_PER_MS, "ms"
-
-        if tokens := benchmark.token_limits.get(scenario):
-            return [
-                Figure(f"{key.upper()} p99", *p99(key), below=limit, line=self.summary.line(key))
-                for key, limit in (("ttft", tokens.ttft_ms), ("tpot", tokens.tpot_ms))
-            ]
-        if (limit_ms := benchmark.latency_ms.get(scenario)) and not benchmark.counts_tokens:
-            line = self.summary.line("latency")
-            return [Figure("Latency p99", *p99("latency"), at_most=limit_ms, line=line)]
-        return []
+        has_limit = scenario in benchmark.token_limits or scenario in benchmark.latency_ms
+        estimates = self.summary.get("latency", _ESTIMATES)
+        return has_limit and isinstance(estimates, dict) and estimates.get("99.0", 0) is None
 
     @property
     def targets(self) -> dict[str, Target]:
-        """The accuracy targets. The first is the main one, which a plain `score` gives."""
-        benchmark = self.result.benchmark
-        return benchmark.endpoints_accuracy or benchmark.targets(self.result.scenario)
+        return _targets(self.result.benchmark, self.result.scenario)
 
     def accuracy_figures(self) -> list[Figure]:
-        """Give each metric that can be read, in its target's unit.
-
-        Several data sets count by their distinct samples, as in gpt-oss's reference script.
-        """
-        found = []
-        for index, (name, target) in enumerate(self.targets.items()):
-            low, high = target.bounds(self.result.benchmark.share)
-            readings = (_readings(entry, name, is_main=not index) for entry in self.scored_entries)
-            weighted = [
-                (min(_in_unit(value, low) for value in values), distinct_samples(entry))
-                for values, entry in zip(readings, self.scored_entries, strict=True)
-                if values
-            ]
-            if weighted:
-                low, high = (None, None) if self.result.is_open else (low, high)
-                found.append(Figure(name, _mean(weighted), at_least=low, at_most=high))
-        return found
+        result = self.result
+        return accuracy_of(self.accuracy, result.benchmark, result.scenario, not result.is_open)
 
     def answer_length_audit(self) -> Figure:
-        """TEST09, which in this format is judged on the scored run itself."""
-        limits = self.result.round.audit(self.result.benchmark, "TEST09")
-        return Figure(
-            "TEST09 mean answer",
-            self.summary.number(*MEAN_ANSWER),
-            "tokens",
-            at_least=limits["test09_min_output_tokens"],
-            at_most=limits["test09_max_output_tokens"],
-            line=self.summary.line(*MEAN_ANSWER),
-        )
+        return answer_length(self.summary, self.result.round.audit(self.result.benchmark, "TEST09"))
 
     def audit_figures(self) -> list[Figure]:
         """Give the figures that decide the audit tests. A rule says why one cannot be read."""
@@ -159,6 +117,82 @@ class EndpointsRun:
             if "TEST04" in audits and (rate := caching_audit.rate(self.caching_test)):
                 found.append(rate)
         return found
+
+
+def score_of(summary: Fields, benchmark: Benchmark, scenario: Scenario) -> Figure:
+    wanted = benchmark.score(scenario)
+    if scenario in ("SingleStream", "MultiStream"):
+        keys = (_ESTIMATES, "90.0") if "90.00" in wanted.key else ("avg",)
+        value = summary.number("latency", *keys) / wanted.divide_by
+    elif "tokens" in wanted.key:
+        value = summary.number("tps")
+    elif scenario != "Offline" and summary.get("qps") is not None:
+        value = summary.number("qps")
+    else:
+        seconds = summary.number("duration_ns") / 1e9
+        value = summary.number("n_samples_issued") / seconds if seconds > 0 else 0
+    if not (is_number(value) and value > 0):
+        raise BadInput("The run has no score.", "Make the run again.", summary.path)
+    return score_figure(float(value), wanted)
+
+
+def latencies_of(summary: Fields, benchmark: Benchmark, scenario: Scenario) -> list[Figure]:
+    def p99(key: str) -> tuple[float, str]:
+        return summary.number(key, _ESTIMATES, "99.0") / NS_PER_MS, "ms"
+
+    if tokens := benchmark.token_limits.get(scenario):
+        return [
+            Figure(f"{key.upper()} p99", *p99(key), below=limit, line=summary.line(key))
+            for key, limit in (("ttft", tokens.ttft_ms), ("tpot", tokens.tpot_ms))
+        ]
+    if (limit_ms := benchmark.latency_ms.get(scenario)) and not benchmark.counts_tokens:
+        line = summary.line("latency")
+        return [Figure("Latency p99", *p99("latency"), at_most=limit_ms, line=line)]
+    return []
+
+
+def accuracy_of(
+    accuracy: Fields, benchmark: Benchmark, scenario: Scenario, has_targets: bool
+) -> list[Figure]:
+    """Give each metric that can be read, in its target's unit.
+
+    Several data sets count by their distinct samples, as in gpt-oss's reference script.
+    """
+    found, entries = [], [entry for entry in _entries(accuracy) if entry.get("score") is not None]
+    for index, (name, target) in enumerate(_targets(benchmark, scenario).items()):
+        low, high = target.bounds(benchmark.share)
+        readings = (_readings(entry, name, is_main=not index) for entry in entries)
+        weighted = [
+            (min(_in_unit(value, low) for value in values), distinct_samples(entry))
+            for values, entry in zip(readings, entries, strict=True)
+            if values
+        ]
+        if weighted:
+            low, high = (low, high) if has_targets else (None, None)
+            found.append(Figure(name, _mean(weighted), at_least=low, at_most=high))
+    return found
+
+
+def answer_length(summary: Fields, limits: Mapping[str, float]) -> Figure:
+    """TEST09, which in this format is judged on the scored run itself."""
+    return Figure(
+        "TEST09 mean answer",
+        summary.number(*MEAN_ANSWER),
+        "tokens",
+        at_least=limits["test09_min_output_tokens"],
+        at_most=limits["test09_max_output_tokens"],
+        line=summary.line(*MEAN_ANSWER),
+    )
+
+
+def _targets(benchmark: Benchmark, scenario: Scenario) -> dict[str, Target]:
+    """The accuracy targets. The first is the main one, which a plain `score` gives."""
+    return benchmark.endpoints_accuracy or benchmark.targets(scenario)
+
+
+def _entries(accuracy: Fields) -> list[Fields]:
+    entries = _items(accuracy, "accuracy_scores")
+    return [entry for entry in entries if entry.get("dataset_type") in (None, "accuracy")]
 
 
 def _items(file: Fields, key: str) -> list[Fields]:

@@ -1,6 +1,6 @@
 """The types that pass between the campaign and the packages that work for it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
@@ -66,6 +66,8 @@ class Run:
     stream_interval: int = 1  # tokens in each event of a stream
     stands_for: int = 0  # for a trial of a rate search: the queries of a full run at its rate
     may_be_cut_off: bool = False
+    # TEST09's settings, for a driver that judges it on the scored run itself.
+    answer_limits: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def user_conf(self) -> str:
@@ -94,6 +96,10 @@ class Requests:
     end_tokens: tuple[int, ...]
     omits_first_token: bool
     usual_tokens: float  # in an answer
+    # For a driver that counts tokens and scores answers itself:
+    tokenizer: Path | None = None
+    metric: str = ""
+    references: Sequence[Reference] = ()
 
 
 class Drafts(NamedTuple):

@@ -155,5 +155,7 @@ ENDPOINTS_CASES = [
     case("END018!", AUDIT, both(put("ref_requested", 20), put("ref_completed", 20)), **WAN),
     case("END018!", AUDIT, both(put("ref_qps", 150), put("audit_qps", 150)), **WAN),
     case("END018!", AUDIT, write({"test": "output_caching_test", "passed": True}), **WAN),
+    case("END019", RESULT, put("stand_in", True)),
+    case("END019", SCORED, put("stand_in", True)),
 ]
 # fmt: on

@@ -130,10 +130,10 @@ REHEARSALS = {
 }
 
 
-def rehearse(name, checkout):
+def rehearse(name, checkout, prepare=None):
     shutil.rmtree(folder := WORK / name, ignore_errors=True)
     folder.mkdir(parents=True)
-    top, benchmark = REHEARSALS[name](folder)
+    top, benchmark = (prepare or REHEARSALS[name])(folder)
     system = {
         "round": "v6.1",
         "submitter": "Test",
@@ -145,6 +145,7 @@ def rehearse(name, checkout):
         "benchmarks": {name: {"scenarios": {"Offline": {"target_qps": 1}}, **benchmark}},
         **top,
     }
+    system = {key: value for key, value in system.items() if value is not None}
     (folder / "system.yaml").write_text(yaml.safe_dump(system, sort_keys=False))
     command = [sys.executable, "-m", "mlperf_submit", "submit", folder / "system.yaml"]
     if subprocess.run([*command, "--workdir", folder]).returncode:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
-from mlperf_submit.campaign import equivalence, paperwork, reference, weights
+from mlperf_submit.campaign import clients, equivalence, paperwork, reference, weights
 from mlperf_submit.campaign.inputs import Dataset, role_of
 from mlperf_submit.campaign.machines import check_description
 from mlperf_submit.campaign.plan import Plan
@@ -27,6 +27,7 @@ _SPARE_BYTES = 2**26  # for the small logs, the tree and the tarball
 _LOGGED_BYTES_PER_TOKEN = 8
 _TEST06_RESPONSES = 100
 _SPARE_FILES = 64
+_ENDPOINTS_COPIES = 3  # of the prompts: ours, and the client's for performance and for accuracy
 
 
 def for_packaging(plan: Plan) -> Checklist:
@@ -51,6 +52,9 @@ def for_packaging(plan: Plan) -> Checklist:
 def _of_the_closed_division(plan: Plan) -> Checklist:
     """Check that each benchmark has its own model and data. A rehearsal is only warned."""
     campaign, system, found = plan.campaign, plan.campaign.system, Checklist()
+    own = [run for run in plan.runs if campaign.setup_of(run).kind.makes_runs]
+    own = [run for run in own if not plan.imported(run)]
+    found.add(clients.TITLE, clients.needing_the_client(system, own, plan.snapshot))
     if system.mode is Mode.SIMULATION:
         return found
     may_wait = not campaign.scale.is_judged
@@ -75,19 +79,12 @@ def _of_the_closed_division(plan: Plan) -> Checklist:
 
 
 def _doubts(system: System, config: BenchmarkConfig) -> Iterator[Error]:
-    """Say where a reviewer, or MLCommons' checker, could object to what is within the rules."""
+    """Say where a reviewer could object to what is within the rules."""
     keys = ("benchmarks", config.name)
-    if not config.reference_python:
+    if not config.reference_python and not all(one.uses_endpoints for one in config.scenarios):
         message = "The rules ask for the reference script's accuracy.txt, and this will be ours."
         fix = f"Add reference_python: {reference.AUTO}, and a reference_checkout."
         yield system.document.error(keys, message, fix)
-    if config.rules.interactive and any(s.name == "Interactive" for s in config.scenarios):
-        message = (
-            f"Interactive runs on its own {config.rules.accuracy_count('Interactive'):,} samples, "
-            f"as the rules say. MLCommons' checker asks a LoadGen log for {config.rules.samples:,}."
-        )
-        fix = "Ask MLCommons before the deadline, or import a run of their endpoints client."
-        yield system.document.error((*keys, "scenarios"), message, fix)
 
 
 def _unclassified(system: System) -> Iterator[Error]:
@@ -121,6 +118,8 @@ def for_running(
     elif runs and progress and campaign.scale.is_exact:
         found.attempt("round and seeds", partial(campaign.driver.set_up, progress))
     found += campaign.obstacles
+    if campaign.endpoints and (theirs := [run for run in runs if run.scenario.uses_endpoints]):
+        found += clients.problems(system, campaign.endpoints, theirs, progress)
     for setup in setups:
         found += _of_a_setup(campaign, setup, runs, progress)
     found.add("disk", _disk(plan, runs, store))
@@ -128,7 +127,7 @@ def for_running(
         lacking = found.attempt("weights", partial(lacking_weights, plan, runs)) or {}
         needs = [(one.snapshot, file.size) for one, files in lacking.items() for file in files]
         found.add("disk", lack_of_room("The weights", needs))
-    for run in runs:
+    for run in (run for run in runs if not run.scenario.uses_endpoints):
         inputs = campaign.inputs.get(run.benchmark.name)
         if progress and inputs and run.kind == ACCURACY and inputs.config.reference_python:
             own = (inputs.config, inputs.workload)
@@ -217,7 +216,8 @@ def _disk(plan: Plan, runs: Sequence[PlannedRun], store: Store) -> Iterator[Erro
             logged = min(logged, int(audit.get("accuracy_log_sampling_target", _TEST06_RESPONSES)))
         if run.kind != PERFORMANCE:
             needed += logged * dataset.request["max_tokens"] * _LOGGED_BYTES_PER_TOKEN
-    needed += sum(sample.size for dataset in datasets.values() for sample in dataset.samples)
+    prompts = sum(sample.size for dataset in datasets.values() for sample in dataset.samples)
+    needed += prompts * (_ENDPOINTS_COPIES if plan.campaign.endpoints else 1)
     place = next(folder for folder in (store.root, *store.root.parents) if folder.exists())
     if (free := shutil.disk_usage(place).free) < needed:
         message = f"The runs can take {needed >> 20:,} MiB, and the disk has {free >> 20:,} MiB."

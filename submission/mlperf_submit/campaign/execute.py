@@ -300,7 +300,7 @@ class Executor:
         attempts = {kind: found for kind, found in counted.items() if found}
         if run.kind == PERFORMANCE or len(attempts) < len(kinds):
             return None
-        if (own := attempts[run.kind]).is_endpoints:
+        if (own := attempts[run.kind]).is_endpoints and own.is_imported:
             return None
         with self.runner.progress.step(f"Judging {run.name}", quiet=True):
             try:
@@ -314,7 +314,7 @@ class Executor:
         return found
 
     def _dependents(self, run: PlannedRun) -> list[PlannedRun]:
-        tests = audits_of(self.plan.campaign.system, run.benchmark)
+        tests = audits_of(self.plan.campaign.system, run.benchmark, run.scenario)
         return [run.sibling(test) for test in tests if run.kind in judged_against(test)]
 
     def _post(self, running: PlannedRun | None = None) -> None:

@@ -1,7 +1,7 @@
 """Finds, verifies and reads a benchmark's data and model files, and makes its scorers."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -16,7 +16,7 @@ from mlperf_submit.checkpoint import Checkpoint, open_checkpoint
 from mlperf_submit.config import BenchmarkConfig, Data, Mode, ScenarioConfig, System
 from mlperf_submit.errors import BadInput
 from mlperf_submit.protocols import PROTOCOLS
-from mlperf_submit.runs import ACCURACY, SCORED_KINDS
+from mlperf_submit.runs import ACCURACY, SCORED_KINDS, Place
 from mlperf_submit.scoring import SCORERS, LogScorer
 from mlperf_submit.scoring.base import Needs
 from mlperf_submit.store.records import DataFacts
@@ -89,7 +89,11 @@ class Inputs:
 
 
 def load_inputs(
-    system: System, scale: Scale, runs: Sequence[PlannedRun], checklist: Checklist
+    system: System,
+    scale: Scale,
+    runs: Sequence[PlannedRun],
+    checklist: Checklist,
+    imported: Collection[Place] = (),
 ) -> Inputs | None:
     """Load what one benchmark's runs need. Gives None if the checklist has been told why not."""
     config = runs[0].benchmark
@@ -100,15 +104,17 @@ def load_inputs(
     checkpoint = checklist.attempt(f"{name} model", partial(open_model, system, config))
     roles = sorted({MAIN, *map(role_of, runs)}, key=list(workload.files).index)
     datasets, scorers = {}, {}
+    # The endpoints client scores its own runs, though not those that were imported in their place.
+    scored_here = [run for run in runs if not run.scenario.uses_endpoints or run.place in imported]
     for role in roles:
         load = partial(load_dataset, system, scale, config, role, checkpoint)
         if dataset := checklist.attempt(f"{name} data", load):
             datasets[role] = dataset
-        if any(role_of(run) == role and run.kind in SCORED_KINDS for run in runs):
+        if any(role_of(run) == role and run.kind in SCORED_KINDS for run in scored_here):
             make = partial(make_scorer, system, scale, config, dataset, checkpoint)
             if scorer := checklist.attempt(f"{name} scorer", make):
                 scorers[role] = scorer
-    if config.reference_python and any(run.kind == ACCURACY for run in runs):
+    if config.reference_python and any(run.kind == ACCURACY for run in scored_here):
         checklist.attempt(f"{name} scorer", partial(require_script, system, config, workload))
     if not checkpoint or len(checklist.errors) > before or len(datasets) < len(roles):
         if checkpoint and system.is_closed and scale.is_judged:  # so that all is said at once

@@ -9,15 +9,17 @@ from tempfile import TemporaryDirectory
 
 from msgspec.structs import replace
 
-from mlperf_check import figures, layout, manifest
+from mlperf_check import endpoints, figures, layout, manifest
+from mlperf_check.files import Files, read_json
 from mlperf_check.logs import parse_scores
 from mlperf_submit.audit import AUDITS, Case, verify_full_run
 from mlperf_submit.campaign.inputs import Inputs, role_of
 from mlperf_submit.campaign.reference import reference_scores
 from mlperf_submit.campaign.resolve import Campaign
 from mlperf_submit.campaign.runs import PlannedRun
+from mlperf_submit.drivers.endpoints.result import SCORES
 from mlperf_submit.resources import source_files
-from mlperf_submit.runs import ACCURACY
+from mlperf_submit.runs import ACCURACY, ENDPOINTS_FILES
 from mlperf_submit.store.records import Judged, Judgement
 from mlperf_submit.store.runs import Attempt
 
@@ -100,12 +102,17 @@ def _scores(
 def _accuracy(
     campaign: Campaign, run: PlannedRun, inputs: Inputs | None, attempt: Attempt
 ) -> Judgement:
-    text, scorer = _scores(campaign, run, inputs, attempt)
     rules, scenario = run.benchmark.rules, run.scenario.name
     has_targets = campaign.system.is_closed and campaign.scale.is_judged
-    scores = parse_scores(text, rules.targets(scenario))
-    measured = figures.accuracy(scores, rules, scenario, has_targets)
-    files = {layout.ACCURACY_TXT: text}
+    if attempt.is_endpoints:
+        written = read_json(Files(str(attempt.folder / ENDPOINTS_FILES)), SCORES)
+        measured = endpoints.accuracy_of(written, rules, scenario, has_targets)
+        files, scorer = {}, "the endpoints client"
+    else:
+        text, scorer = _scores(campaign, run, inputs, attempt)
+        scores = parse_scores(text, rules.targets(scenario))
+        measured = figures.accuracy(scores, rules, scenario, has_targets)
+        files = {layout.ACCURACY_TXT: text}
     if missed := "; ".join(str(figure) for figure in measured if not figure.met):
         note = f"misses its target: {missed}"
         return Judgement(outcome=Judged.FAILED, note=note, files=files, scorer=scorer)

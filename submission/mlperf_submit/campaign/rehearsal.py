@@ -27,6 +27,8 @@ EXPECTED_CODES = frozenset(
         *("AUD001", "AUD002", "AUD003"),  # nor to meet its figures; any other failure stops it
         *("ACC001", "ACC004", "ACC010"),  # the targets hold only for the whole data set
         *("END004", "END005", "END007", "END008", "END012"),  # the same, in the endpoints format
+        "END009",  # its only audit here is TEST09's figure
+        "END019",  # a simulation's client is a stand-in
         *("SYS001", "SYS004"),  # fields still to declare, which the reasons list
     }
 )

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from mlperf_submit.campaign import recall, rehearsal, weights
+from mlperf_submit.campaign import clients, recall, rehearsal, weights
 from mlperf_submit.campaign.inputs import Inputs, load_inputs, request_of, role_of, workload_of
 from mlperf_submit.campaign.pins import pinned, with_heads
 from mlperf_submit.campaign.runs import PlannedRun, Scale, runs_of, settings_for
@@ -18,6 +18,7 @@ from mlperf_submit.campaign.setups import Setup, looked_at
 from mlperf_submit.checklist import Checklist
 from mlperf_submit.config import BenchmarkConfig, Mode, Model, ScenarioConfig, System, stated
 from mlperf_submit.drivers.base import Driver
+from mlperf_submit.drivers.endpoints.driver import Endpoints
 from mlperf_submit.drivers.loadgen.driver import LoadGen
 from mlperf_submit.engines import kind_named
 from mlperf_submit.errors import Error
@@ -41,6 +42,7 @@ class Campaign:
     scale: Scale
     driver: Driver
     obstacles: Checklist  # to making any run, and to scoring one
+    endpoints: Endpoints | None = None  # the driver of the scenarios that ask for that client
     setups: Mapping[str, Setup] = field(default_factory=dict)  # by name
     inputs: Mapping[str, Inputs] = field(default_factory=dict)  # that are at hand, by benchmark
 
@@ -49,6 +51,9 @@ class Campaign:
     data: Mapping[tuple[str, str], DataFacts] = field(default_factory=dict)  # and role
     # How the system file has changed since what is recalled, by benchmark and by scenario.
     input_changes: Mapping[tuple[str, str], str] = field(default_factory=dict)
+
+    def driver_of(self, run: PlannedRun) -> Driver:
+        return self.endpoints if self.endpoints and run.scenario.uses_endpoints else self.driver
 
     def setup_of(self, run: PlannedRun) -> Setup:
         return self.setups[run.scenario.setup]
@@ -123,7 +128,7 @@ class Campaign:
             hardware=setup.hardware_key,
             request=as_part(request),
             driver=as_part(
-                self.driver.identity(
+                self.driver_of(run).identity(
                     settings, workload.protocol, request, workload.omits_first_token
                 )
             ),
@@ -174,6 +179,9 @@ def resolve(
     system = replace(system, benchmarks=tuple(map(records.with_its_limit, system.benchmarks)))
     driver = LoadGen(system.round, needs_its_wheel=scale.is_exact)
     campaign = Campaign(system, written, scale, driver, obstacles)
+    if any(scenario.uses_endpoints for one in system.benchmarks for scenario in one.scenarios):
+        endpoints = clients.driver_of(system, scale, snapshot, obstacles)
+        campaign = replace(campaign, endpoints=endpoints)
     campaign = _with_inputs(campaign, records)
     for name in system.setups:
         setup = looked_at(_setup(campaign, name), records, progress, this_machine=this_machine)
@@ -197,7 +205,8 @@ def _with_inputs(campaign: Campaign, records: recall.Records) -> Campaign:
         configs.append(spelt or config)
         runs = runs_of(replace(system, benchmarks=(spelt or config,)))
         if _needs_inputs(system, runs, records):
-            loaded = load_inputs(system, campaign.scale, runs, obstacles)
+            imported = [run.place for run in runs if recall.imported(system, records.snapshot, run)]
+            loaded = load_inputs(system, campaign.scale, runs, obstacles, imported)
             if loaded and spelt:
                 inputs[config.name] = loaded
     models: dict[tuple[str, str], ModelFacts] = {}

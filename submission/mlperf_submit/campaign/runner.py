@@ -217,7 +217,7 @@ class Runner:
             try:
                 with self.progress.step(title, quiet=quiet) as step:
                     with counters.recording(folder, service, self.campaign.setup_of(run).devices):
-                        driver = self.campaign.driver
+                        driver = self.campaign.driver_of(run)
                         result = driver.execute(settings, requests, service, folder, step)
                     if result.outcome is not Outcome.CUT_OFF:
                         evidence = self._evidence(run, settings, service, before, result, folder)
@@ -309,13 +309,16 @@ class Runner:
         name = f"{self.store.runs}-{run.benchmark.name}-{role_of(run)}"
         if (path := self.store.scratch("prompts") / name) not in self.prompts:
             with self.progress.step(f"Preparing the prompts of {dataset.path.name}", quiet=True):
-                self.campaign.driver.write_prompts(path, dataset.prompts())
+                self.campaign.driver_of(run).write_prompts(path, dataset.prompts())
             self.prompts.add(path)
         ends = tuple(sorted(inputs.checkpoint.end_tokens))
         usual = run.benchmark.rules.accuracy.get("TOKENS_PER_SAMPLE")
         tokens = (usual and usual.reference) or min(dataset.request["max_tokens"], _LONG_ANSWER)
         omits = workload.omits_first_token
-        return Requests(path, workload.protocol, dataset.request, ends, omits, tokens)
+        requests = Requests(path, workload.protocol, dataset.request, ends, omits, tokens)
+        references = [sample.reference for sample in dataset.samples]
+        tokenizer = inputs.checkpoint.tokenizer_folder
+        return replace(requests, tokenizer=tokenizer, metric=workload.metric, references=references)
 
     @contextmanager
     def _on_a_disk_with_room(self) -> Iterator[None]:

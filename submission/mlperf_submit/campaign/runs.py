@@ -71,7 +71,9 @@ class PlannedRun:
         return replace(self, scenario=replace(self.scenario, target_qps=rate))
 
 
-def audits_of(system: System, benchmark: BenchmarkConfig) -> list[str]:
+def audits_of(system: System, benchmark: BenchmarkConfig, scenario: ScenarioConfig) -> list[str]:
+    if scenario.uses_endpoints:  # which has no run for a test, and judges TEST09 on the scored one
+        return []
     required = benchmark.rules.audits if system.is_closed else ()
     return list(dict.fromkeys((*required, *system.extra_audits)))
 
@@ -81,7 +83,7 @@ def runs_of(system: System) -> list[PlannedRun]:
         PlannedRun(benchmark, scenario, kind)
         for benchmark in system.benchmarks
         for scenario in benchmark.scenarios
-        for kind in (*audits_of(system, benchmark), PERFORMANCE, ACCURACY)
+        for kind in (*audits_of(system, benchmark, scenario), PERFORMANCE, ACCURACY)
     ]
 
 
@@ -143,6 +145,7 @@ def settings_for(
         expected["effective_target_latency_ns"] = round(limit * NS_PER_MS)
     has_own_name = scenario == "Interactive" and limits
     interval = run.scenario.vllm.get("stream-interval")
+    limits_answers = run.scenario.uses_endpoints and "TEST09" in rules.audits
     return Run(
         name=run.name,
         rules=rules,
@@ -159,6 +162,7 @@ def settings_for(
         harness=harness,
         max_in_flight=system.engine_of(run.scenario).max_in_flight,
         stream_interval=interval if type(interval) is int and interval > 0 else 1,
+        answer_limits=system.round.audit(rules, "TEST09") if limits_answers else {},
     )
 
 

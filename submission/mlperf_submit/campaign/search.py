@@ -65,7 +65,7 @@ class Searcher:
         settings = runner.plan.settings(whole)
         if step.seconds is None and (earlier := runner.plan.finished(whole)):
             settings = dataclasses.replace(settings, stands_for=settings.issues)
-            result = runner.campaign.driver.read(settings, earlier.folder)
+            result = runner.campaign.driver_of(whole).read(settings, earlier.folder)
             return _trial(step, result, settings.issues / step.rate)
         run = whole if step.seconds is None else whole.sibling(PROBE)
         length = "full" if step.seconds is None else "short"

@@ -60,6 +60,10 @@ def make_audits(
 ) -> dict[Path, Judgement]:
     """Make some audit tests and the runs that they are judged against, and write their folders."""
     plan = executor.plan
+    wanted = choose(plan.campaign.system, plan.runs, *only[:2])
+    if all(run.scenario.uses_endpoints for run in wanted):
+        message = "The endpoints client makes no audit runs. TEST09 is judged on its scored run."
+        raise BadInput(message, "Use `submit`, or `run --kind performance`.")
     tests = choose(plan.campaign.system, [run for run in plan.runs if run.kind in AUDITS], *only)
     others = {r.name: r for test in tests for r in map(test.sibling, judged_against(test.kind))}
     executor.complete([*others.values(), *tests], retry_failed=retry_failed)

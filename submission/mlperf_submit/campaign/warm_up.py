@@ -33,7 +33,7 @@ def is_warmed(campaign: Campaign, run: PlannedRun) -> bool:
 
 @dataclass(frozen=True)
 class WarmUp:
-    """The warm-up of a run's servers. It goes through the driver, as the run itself does."""
+    """The warm-up of a run's servers. It goes through LoadGen, whichever client makes the run."""
 
     campaign: Campaign
     run: PlannedRun

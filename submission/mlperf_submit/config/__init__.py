@@ -191,6 +191,7 @@ class ScenarioConfig:
     space: Space = field(default_factory=dict)  # for `tune`; empty for its default
     run_minutes: float | None = None  # the budget of Offline's performance run
     setup: str = ""  # the name of its `OwnEngine`, or none for the system's engine
+    uses_endpoints: bool = False  # MLCommons' endpoints client makes its runs, and not LoadGen
 
     @property
     def is_searched(self) -> bool:

@@ -26,6 +26,8 @@ from mlperf_submit.config.vllm_flags import read_flags
 from mlperf_submit.config.vllm_rules import Scope
 from mlperf_submit.errors import BadInput
 
+_WITHOUT_A_URL = ("in-process", "imported")
+
 
 def read_benchmark(
     document: Document,
@@ -162,6 +164,7 @@ class _Scenarios:
                 space,
                 own.get("run_minutes"),
                 setup.name,
+                self._uses_endpoints(keys, data, written, engine),
             )
         return tuple(found[name] for name in SCENARIOS if name in found)
 
@@ -190,6 +193,27 @@ class _Scenarios:
                         "Remove them, and record the servers' command in engine.started_with.",
                     )
                     return False
+        return True
+
+    def _uses_endpoints(
+        self, keys: Keys, data: dict[str, Any], written: str, engine: EngineConfig
+    ) -> bool:
+        """Whether a scenario's `client`, or else its benchmark's, is MLCommons' endpoints."""
+        own, below = data["scenarios"][written], (*keys, "scenarios", written)
+        holder, at = (own, below) if "client" in own else (data, keys)
+        if holder.get("client") != "endpoints":
+            return False
+        if self.rules and not self.rules.endpoints_format:
+            message = f"This round does not take {self.name} from the endpoints client."
+            self._note((*at, "client"), message, "Use loadgen.")
+        elif engine.kind in _WITHOUT_A_URL:
+            message = f"The endpoints client needs a URL, and the {engine.kind} engine has none."
+            self._note((*at, "client"), message, "Remove client, or use another kind of engine.")
+        for name, value in (data.get("harness", {}) | own.get("harness", {})).items():
+            if name != "workers" and value != getattr(HarnessSettings, name):
+                place = below if name in own.get("harness", {}) else keys
+                message = f"The endpoints client has no {name}."
+                self._note((*place, "harness", name), message, "Remove it, or use loadgen.")
         return True
 
     def _note(self, keys: Keys, message: str, fix: str) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from mlperf_submit.config import System
+from mlperf_submit.drivers.endpoints.client import INFERENCE_COMMIT
 from mlperf_submit.errors import NotReady
 from mlperf_submit.fetch.base import Item, drafting, is_taken
 from mlperf_submit.processes import spawn
@@ -24,9 +25,7 @@ ORIGINS = {
     "mlcommons/inference": Origin(
         "https://github.com/mlcommons/inference", "b66003e10e2db4b8c36a448b0545ec90fcc6e9e9"
     ),
-    "mlcommons/endpoints": Origin(
-        "https://github.com/mlcommons/endpoints", "381d13bbd27d6d52306813a51dc4e44295222d7e"
-    ),
+    "mlcommons/endpoints": Origin("https://github.com/mlcommons/endpoints", INFERENCE_COMMIT),
 }
 # PRM800K keeps its training data in Git LFS, and only its grader is needed.
 _GIT = {"GIT_LFS_SKIP_SMUDGE": "1", "GIT_TERMINAL_PROMPT": "0"}

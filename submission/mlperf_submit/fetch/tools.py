@@ -1,13 +1,15 @@
-"""Gets the programs that runs and their scores need: Punkt, LoadGen, and vLLM or its image."""
+"""Gets the programs that runs and their scores need: Punkt, the clients, and vLLM or its image."""
 
 import re
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from mlperf_submit.campaign import reference, weights
+from mlperf_submit.campaign import clients, reference, weights
 from mlperf_submit.campaign.pins import pinned
+from mlperf_submit.campaign.runs import Scale
 from mlperf_submit.checklist import Checklist, refuse_any
-from mlperf_submit.config import System, changes
+from mlperf_submit.config import BenchmarkConfig, System, changes
 from mlperf_submit.drivers.loadgen import wheels
 from mlperf_submit.engines import engine_kind
 from mlperf_submit.envs import is_ready
@@ -19,6 +21,8 @@ from mlperf_submit.scoring import NEED_PUNKT, sentences
 from mlperf_submit.workloads import workload_for
 
 _IS_AN_ENGINE = re.compile(r"(the \S+ )?engine\b")  # one that fails stops no other
+
+_CLIENT = "the endpoints client's environment"
 
 
 def items(system: System, problems: Checklist, *, with_engine: bool) -> list[Item]:
@@ -34,10 +38,28 @@ def items(system: System, problems: Checklist, *, with_engine: bool) -> list[Ite
     setups = system.setups.values()
     if any(engine_kind(setup).makes_runs for setup in setups) and not system.is_rehearsal:
         found += problems.attempt("LoadGen", partial(_loadgen, system)) or []
+    if theirs := [c for c in system.benchmarks if any(s.uses_endpoints for s in c.scenarios)]:
+        found.append(_client(system, theirs))
     # Engines come last, since building an image locks the data and the models as they are.
     if with_engine:
         found += _engines(list(filter(weights.serves_here, setups)), problems)
     return found
+
+
+def _client(system: System, benchmarks: list[BenchmarkConfig]) -> Item:
+    """Its checkout may be still to come, and only that names its dependencies."""
+    metrics = {workload.metric for c in benchmarks if (workload := workload_for(c.rules))}
+
+    def get(progress: Progress) -> None:
+        client = clients.client_of(system, Scale.of(system))
+        client.provide(progress)
+        if "rouge" in metrics:
+            client.provide_rouge(progress)
+
+    with suppress(NotReady):
+        if (found := clients.client_of(system, Scale.of(system))).is_ready:
+            return Item(_CLIENT, found.folder, 0, get, is_here=True)
+    return Item(_CLIENT, None, None, get)
 
 
 def _punkt() -> Item:

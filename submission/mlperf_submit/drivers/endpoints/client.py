@@ -69,6 +69,15 @@ class Client:
         env.install_locked("Installing the client's dependencies", pins)
         env.install_locked("Installing what its ROUGE scorer needs", _ROUGE_LOCK)
 
+    def provide_rouge(self, progress: Progress) -> None:
+        """Get Punkt's data and the hub's ROUGE module, which it would ask for after a whole run."""
+        if folder := self.folder:
+            sentences.fetch_punkt()
+            env = ToolEnv(folder, progress, "run `fetch` where the hub can be reached")
+            with progress.step("Loading the client's ROUGE scorer", quiet=True) as step:
+                load = [str(env.python), "-c", "import evaluate; evaluate.load('rouge')"]
+                env.execute(step, load, self.environment())
+
     def program(self) -> list[str]:
         if not self.folder:
             return [sys.executable, "-m", f"{__package__}.stand_in"]
@@ -83,7 +92,7 @@ class Client:
         # Its DeepSeek scorer calls uv.
         path = os.pathsep.join((env.get("PATH", ""), str(Path(find_uv_bin()).parent)))
         own = {"PYTHONPATH": str(self.checkout / "src"), "NLTK_DATA": os.pathsep.join(punkt)}
-        return env | own | {"PATH": path}
+        return env | own | {"PATH": path, "HF_UPDATE_DOWNLOAD_COUNTS": "0"}
 
 
 STAND_IN = Client(None, "stand-in", Shape(is_v1=True, finds_steady_state=True))
@@ -134,7 +143,9 @@ def _version(checkout: Path, *, is_exact: bool) -> str:
 def _git(checkout: Path, *arguments: str) -> str:
     # In a git hook, these variables would lead to the user's own repository.
     env = {k: v for k, v in os.environ.items() if k not in ("GIT_DIR", "GIT_INDEX_FILE")}
-    command = ["git", "--no-optional-locks", "-C", str(checkout), *arguments]
+    # On a cluster's volume it can be another user's. It is trusted, as its code is about to run.
+    command = ["git", "-c", f"safe.directory={checkout}", "--no-optional-locks"]
+    command += ["-C", str(checkout), *arguments]
     try:
         done = subprocess.run(command, env=env, capture_output=True, text=True, errors="replace")
     except FileNotFoundError:

@@ -1,5 +1,6 @@
 """Writes a run as the YAML that a version of the client takes."""
 
+import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -34,7 +35,7 @@ def configuration(
             **run.generation,
         ),
         "datasets": datasets,
-        "settings": _settings(run, shape),
+        "settings": _settings(run, shape, len(urls)),
         "endpoint_config": _given(endpoints=list(urls), api_type=run.api.value, api_key=api_key),
         "report_dir": REPORT,
         "enable_cpu_affinity": False,  # it would take the best cores, whoever else is bound to them
@@ -48,7 +49,7 @@ def secrets_of(run: ClientRun) -> Iterator[Secret]:
         yield from (value for value in extras if isinstance(value, Secret))
 
 
-def _settings(run: ClientRun, shape: Shape) -> dict[str, Any]:
+def _settings(run: ClientRun, shape: Shape, servers: int) -> dict[str, Any]:
     runtime = _given(
         n_samples_to_issue=run.samples,
         scheduler_random_seed=run.seeds.scheduler,
@@ -61,7 +62,8 @@ def _settings(run: ClientRun, shape: Shape) -> dict[str, Any]:
             type=load.pattern.value, target_concurrency=load.concurrency, target_qps=load.qps
         ),
         "client": _given(
-            num_workers=run.workers or _workers(run),
+            # Each worker keeps to one server, so any other number would load them unevenly.
+            num_workers=math.ceil((run.workers or _workers(run)) / servers) * servers,
             max_connections=run.max_connections,
             stream_all_chunks=run.stream_all_chunks,
             warmup_connections=0,  # it would open thousands

@@ -54,7 +54,7 @@ def execute(
     if fault or watch.errors:
         raise _stopped(run, service, folder, fault)
     if status := child.process.returncode:
-        kind = RunFailed if status == _REFUSED or status > 0 and watch.has_begun else Breakdown
+        kind = RunFailed if status == _REFUSED or (status > 0 and watch.has_begun) else Breakdown
         message = f"{run.name} failed: the client {child.ending()}. {tail(folder / LOG)}"
         raise kind(message, RUN_AGAIN)
     _require_seeds(run, folder)
@@ -75,7 +75,9 @@ def read(run: ClientRun, folder: Path) -> ClientResult:
 def _result(run: ClientRun, folder: Path, events: Events) -> ClientResult:
     report, command = folder / REPORT, " ".join(["inference-endpoint", *_arguments(run)])
     summary, scores = result.read_summary(report), result.read_scores(report)
-    return ClientResult(report, summary, scores, events.warm_up, command)
+    ends = events.ends[: summary.completed]
+    milestones = [0.0, *(ends[(len(ends) * n - 1) // 100] for n in range(1, 101))] if ends else []
+    return ClientResult(report, summary, scores, events.warm_up, command, milestones)
 
 
 def _arguments(run: ClientRun) -> list[str]:

@@ -1,6 +1,7 @@
 """Reads what the client wrote."""
 
-from collections.abc import Mapping
+from array import array
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -121,6 +122,7 @@ class Events:
     errors: int
     first_error: str
     broken_off: int  # answers with no proper end, which the client counts as successes
+    ends: Sequence[float]  # of the answers after the warm-up, in seconds since then
 
 
 @dataclass(frozen=True)
@@ -130,6 +132,7 @@ class ClientResult:
     scores: Mapping[str, Score]  # by data set
     warm_up: WarmedUp
     command: str  # as one would type it in the run's folder
+    milestones: Sequence[float] = ()  # the seconds until 0%, 1% and so on of the timed answers
 
 
 def read_summary(report: Path) -> Summary:
@@ -154,8 +157,8 @@ def _read(path: Path, shape: type[T]) -> T:
 def read_events(folder: Path) -> Events:
     """Go through a run's event log, which can be far larger than memory."""
     path, decode = folder / REPORT / EVENTS, msgspec.json.Decoder(_Event).decode
-    issued = completed = errors = broken_off = began = 0
-    warm_up, first_error = WarmedUp(), ""
+    issued = completed = errors = broken_off = began = timed_from = 0
+    warm_up, first_error, ends = WarmedUp(), "", array("d")
     try:
         with path.open("rb") as lines:
             for event in map(decode, lines):
@@ -164,14 +167,18 @@ def read_events(folder: Path) -> Events:
                 elif event.event_type == "sample.complete":
                     completed += 1
                     broken_off += event.finish_reason not in _PROPER_ENDS
+                    if timed_from:
+                        ends.append((event.timestamp_ns - timed_from) / 1e9)
                 elif event.event_type.startswith("error."):
                     errors, first_error = errors + 1, first_error or _cause(event)
-                elif event.event_type == "session.start_performance_tracking" and issued:
-                    warm_up = WarmedUp(issued, completed, (event.timestamp_ns - began) / 1e9)
+                elif event.event_type == "session.start_performance_tracking":
+                    timed_from = event.timestamp_ns
+                    if issued:
+                        warm_up = WarmedUp(issued, completed, (timed_from - began) / 1e9)
     except (OSError, msgspec.DecodeError, UnicodeDecodeError) as error:
         fix = f"The client keeps that log in /dev/shm, so check the room there. {RUN_AGAIN}"
         raise Breakdown(f"The client's event log cannot be read: {error}.", fix, path) from None
-    return Events(warm_up, issued - completed, errors, first_error, broken_off)
+    return Events(warm_up, issued - completed, errors, first_error, broken_off, ends)
 
 
 def _cause(event: _Event) -> str:

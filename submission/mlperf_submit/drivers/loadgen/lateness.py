@@ -27,14 +27,14 @@ def limits_of(rules: Benchmark, scenario: Scenario) -> dict[str, float]:
 
 
 @cache
-def allowed_late(queries: int) -> int:
+def allowed_late(queries: int, share: float = _LATE_SHARE) -> int:
     """How many of a VALID run's queries can be over each limit. It is -1 if there are too few."""
     late, chance = -1, 0.0
     while chance < _DOUBT:
         late += 1
         ways = math.lgamma(queries + 1) - math.lgamma(late + 1) - math.lgamma(queries - late + 1)
-        on_time = (queries - late) * math.log(1 - _LATE_SHARE)
-        chance += math.exp(ways + late * math.log(_LATE_SHARE) + on_time)
+        on_time = (queries - late) * math.log(1 - share)
+        chance += math.exp(ways + late * math.log(share) + on_time)
     return late - 1
 
 

@@ -79,7 +79,9 @@ def objects(
     keys = {f"file-{number}": path for number, path in enumerate(files, start=1)}
     items = [{"key": key, "path": path} for key, path in keys.items()]
     brought = {"configMap": {"name": owner.name + SUFFIX, "items": items}}
-    mounts, volumes = storage(cluster, {str(STORE): _claimed(job), str(FILES): brought})
+    # MLCommons' endpoints client logs every event there, and a pod's own has 64 MiB.
+    shared = {"/dev/shm": {"emptyDir": {"medium": "Memory"}}}
+    mounts, volumes = storage(cluster, {str(STORE): _claimed(job), str(FILES): brought, **shared})
     hub = {name: value for name, value in system.engine.env.items() if name.startswith("HF_")}
     campaign = container(
         "campaign",

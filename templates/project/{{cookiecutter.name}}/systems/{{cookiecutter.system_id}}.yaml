@@ -37,6 +37,9 @@ benchmarks:
   {{ c.benchmark }}:
     model: {{ c.model }}
     data: data/{{ c.data }}
+    {%- if c.benchmark.startswith("qwen") and c.round != "v6.0" %}
+    client: endpoints  # MLCommons' reference for this benchmark, in place of LoadGen
+    {%- endif %}
     {%- if reasons %}
     code_tests: data/livecodebench
     calibration: docs/calibration.md  # this model is published quantized

@@ -9,7 +9,6 @@ from mlperf_submit.drivers.loadgen.lateness import allowed_late
 
 _PERCENTILES = (99.9, 99.0, 97.0, 95.0, 90.0, 80.0, 75.0, 50.0, 25.0, 10.0, 5.0, 1.0)
 _FINISH_REASONS = ("stop", "length", "tool_calls", "content_filter", "function_call", "other")
-_FEWEST_FOR_P99 = 662  # samples, for an early-stopping estimate
 _IN_PERCENT = ("legacy_mlperf_deepseek_r1",)
 
 
@@ -78,12 +77,10 @@ def _series(values: Sequence[float]) -> Json:
 
 
 def _times(values: Sequence[float]) -> Json:
-    """Of the early-stopping estimates, it works out only the one that the rules judge."""
-    if not values:
+    if not (ordered := sorted(values)):
         return {}
-    estimates: Json = {str(p): None for p in _PERCENTILES if p >= 50}
-    if len(values) >= _FEWEST_FOR_P99:
-        estimates["99.0"] = float(sorted(values)[-max(1, allowed_late(len(values)))])
+    late = {str(p): allowed_late(len(ordered), 1 - p / 100) for p in _PERCENTILES if p >= 50}
+    estimates = {p: float(ordered[-count]) if count > 0 else None for p, count in late.items()}
     return _series(values) | {"early_stopping_percentiles": estimates}
 
 

@@ -1,0 +1,89 @@
+"""MLCommons' endpoints client in an Inference campaign: which one runs, and what it cannot do."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+from mlperf_submit.campaign.inputs import workload_of
+from mlperf_submit.campaign.runs import PlannedRun, Scale
+from mlperf_submit.checklist import Checklist
+from mlperf_submit.config import Mode, System
+from mlperf_submit.drivers.endpoints import data
+from mlperf_submit.drivers.endpoints.client import (
+    INFERENCE_COMMIT,
+    STAND_IN,
+    Client,
+    Shape,
+    open_client,
+)
+from mlperf_submit.drivers.endpoints.driver import CLIENT_ENTRY, Endpoints
+from mlperf_submit.errors import Error, NotReady
+from mlperf_submit.progress import Progress
+from mlperf_submit.runs import ACCURACY
+from mlperf_submit.store.runs import Snapshot
+
+TITLE = "endpoints client"
+
+
+def client_of(system: System, scale: Scale) -> Client:
+    if system.mode is Mode.SIMULATION:
+        return replace(STAND_IN, shape=Shape(is_v1=False, finds_steady_state=False))
+    client = open_client(system.endpoints_checkout, is_exact=scale.is_exact)
+    if client.shape.is_v1 and scale.is_exact:
+        raise NotReady(
+            "This client is too new for MLPerf Inference: its config.yaml has no min_duration_ms, "
+            "which MLCommons' checker asks for.",
+            f"Run `git fetch origin {INFERENCE_COMMIT} && git checkout FETCH_HEAD` in it.",
+            client.checkout,
+        )
+    return client
+
+
+def driver_of(system: System, scale: Scale, snapshot: Snapshot, obstacles: Checklist) -> Endpoints:
+    """Without the client, its version is that of the latest run, so that runs can be packaged."""
+    if client := obstacles.attempt(TITLE, partial(client_of, system, scale)):
+        return Endpoints(client.version, client)
+    records = sorted((one.record for one in snapshot.finished()), key=lambda r: r.time or 0)
+    keys = (record.key for record in reversed(records) if record.key.mode == scale.mode.value)
+    return Endpoints(next(filter(None, (key.driver.get(CLIENT_ENTRY) for key in keys)), ""))
+
+
+def problems(
+    system: System, driver: Endpoints, runs: Sequence[PlannedRun], progress: Progress | None
+) -> Checklist:
+    """Check what the client needs for these runs. With `progress`, it is set up too."""
+    found, client = Checklist(), driver.client
+    if not client or client.is_stand_in:
+        return found
+    if progress:
+        found.attempt(TITLE, partial(driver.set_up, progress))
+    scored = {run.benchmark.name: run.benchmark for run in runs if run.kind == ACCURACY}
+    for name, config in scored.items():
+        metric = workload_of(system, config).metric
+        if not system.is_rehearsal:
+            found.attempt(f"{name} scorer", partial(data.require_code_service, metric))
+        if metric == "rouge" and progress and client.is_ready:
+            found.attempt(f"{name} scorer", partial(client.provide_rouge, progress))
+    return found
+
+
+def needing_the_client(
+    system: System, runs: Sequence[PlannedRun], snapshot: Snapshot
+) -> Iterator[Error]:
+    """Refuse LoadGen for a closed scenario with data of its own, which only the client defines."""
+    for run in runs:
+        own = run.benchmark.rules.interactive
+        if run.place[1:] != ("Interactive", ACCURACY) or not own or run.scenario.uses_endpoints:
+            continue
+        message = (
+            f"{run.benchmark.name}'s closed Interactive is specified only for MLCommons' endpoints "
+            f"client. Their checker fails a LoadGen run on its {own.accuracy_samples:,} samples."
+        )
+        if any(attempt.place[:2] == run.place[:2] for attempt in snapshot.finished()):
+            message += " The store keeps its LoadGen runs, which still count in the open division."
+        fix = (
+            "Add `client: endpoints` under Interactive, and an endpoints_checkout. "
+            "The other scenarios' runs are kept."
+        )
+        keys = ("benchmarks", run.benchmark.name, "scenarios", "Interactive")
+        yield system.document.error(keys, message, fix)
