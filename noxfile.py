@@ -143,6 +143,7 @@ def lock(session: nox.Session) -> None:
         f"{PACKAGE}/engines/container/audio.lock": ("requirements/audio.in", *beside_vllm),
         f"{PACKAGE}/compression/llm-compressor.lock": ("requirements/llm-compressor.in",),
         f"{PACKAGE}/scoring/reference.lock": ("requirements/reference.in",),
+        f"{PACKAGE}/suites/endpoints/checker.lock": ("requirements/endpoints-checker.in",),
         **loadgen,
     }.items():
         session.run(

@@ -91,7 +91,7 @@ def _benchmark(document: Document, data: Data, name: str) -> Benchmark:
 
 def _file_schema() -> Schema:
     """`Round`'s own shape, with every key optional but those that a new round cannot inherit."""
-    schema = _schema(inspect.type_info(Round))
+    schema = schema_of(Round)
     keys = schema["properties"]
     keys |= {"extends": _TEXT, "remove": {"type": "array", "items": _TEXT}}
     keys["format"] = {"type": "integer", "const": 1, "description": "Upgrade mlperf-submit."}
@@ -100,6 +100,11 @@ def _file_schema() -> Schema:
     for seed in keys["seeds"]["properties"].values():
         seed |= {"minimum": 0, "maximum": 2**64 - 1, "description": "Copy it from mlperf.conf."}
     return schema | {"required": ["name", "extends"]}
+
+
+def schema_of(struct: type) -> Schema:
+    """The JSON Schema of a struct, with every key optional."""
+    return _schema(inspect.type_info(struct))
 
 
 def _schema(kind: Any) -> Schema:
