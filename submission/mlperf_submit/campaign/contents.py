@@ -25,8 +25,8 @@ def contents_of(executor: Executor) -> Contents:
     models = {a.place[:2]: a.record.model for a in reversed(attempts) if not a.is_imported}
     return Contents(
         system=system,
+        written=plan.campaign.written,
         description=machines.description_of(plan),
-        image=machines.machine_of(plan, plan.campaign.setup_of(plan.runs[0])).image,
         manifests={
             at: model.manifests for at, model in models.items() if model and model.manifests
         },
