@@ -150,6 +150,7 @@ def lock(session: nox.Session) -> None:
         f"{PACKAGE}/compression/llm-compressor.lock": ("requirements/llm-compressor.in",),
         f"{PACKAGE}/scoring/reference.lock": ("requirements/reference.in",),
         f"{PACKAGE}/drivers/endpoints/rouge.lock": ("requirements/endpoints-rouge.in", "--no-deps"),
+        f"{PACKAGE}/suites/endpoints/checker.lock": ("requirements/endpoints-checker.in",),
         **loadgen,
     }.items():
         session.run(
