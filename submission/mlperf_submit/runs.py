@@ -18,6 +18,7 @@ WARM_UP = "warm-up"  # made-up load, which is not stored
 SCORED_KINDS = (ACCURACY, "TEST01", "TEST07")  # whose answers may need scoring
 METRICS, GPUS, CLIENT = "metrics.csv", "gpus.csv", "client.csv"  # recorded beside a run
 ENDPOINTS_FILES = "endpoints"  # in the folder of a run that mlcommons/endpoints made
+POINT_FILES = "point"  # in that of a curve's point: all that the client wrote
 
 
 def is_timed(kind: str) -> bool:

@@ -3,7 +3,7 @@
 import resource
 import shutil
 import socket
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -40,7 +40,7 @@ def for_packaging(plan: Plan) -> Checklist:
     for setup in campaign.setups.values():
         if needs_ecc and setup.hardware and (error := setup.hardware.ecc_error()):
             found.add("engine settings", [error], as_warnings=may_wait)
-    found += _of_the_closed_division(plan) if system.is_closed else Checklist()
+    found += of_the_closed_division(plan) if system.is_closed else Checklist()
     found.add("documents", paperwork.missing_files(system))
     found.add("documents", paperwork.open_questions(system), as_warnings=True)
     found.add("documents", left_out(campaign.written), as_warnings=True)
@@ -51,7 +51,7 @@ def for_packaging(plan: Plan) -> Checklist:
     return found + check_description(plan)
 
 
-def _of_the_closed_division(plan: Plan) -> Checklist:
+def of_the_closed_division(plan: Plan) -> Checklist:
     """Check that each benchmark has its own model and data. A rehearsal is only warned."""
     campaign, system, found = plan.campaign, plan.campaign.system, Checklist()
     own = [run for run in plan.runs if campaign.setup_of(run).kind.makes_runs]
@@ -184,7 +184,7 @@ def on_other_hardware(difference: str) -> NotReady:
     )
 
 
-def warn_of(plan: Plan, progress: Progress) -> None:
+def warn_of(plan: Plan, progress: Progress, check: Callable[[], Checklist]) -> None:
     """Tell what is taken from the runs' records, and where the description is in doubt."""
     campaign = plan.campaign
     if not plan.missing(plan.runs):
@@ -199,7 +199,7 @@ def warn_of(plan: Plan, progress: Progress) -> None:
         for note in dict.fromkeys(notes):
             progress.note(note)
     # A rehearsal has the other warnings among its reasons.
-    found = for_packaging(plan) if campaign.scale.is_judged else check_description(plan)
+    found = check() if campaign.scale.is_judged else check_description(plan)
     for item in found.items.values():
         for warning in item.warnings:
             progress.warn(warning)

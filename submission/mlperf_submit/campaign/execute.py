@@ -20,7 +20,7 @@ from mlperf_submit.campaign.setups import Setup
 from mlperf_submit.checklist import Checklist
 from mlperf_submit.engines import flag_check
 from mlperf_submit.errors import Error
-from mlperf_submit.progress import duration
+from mlperf_submit.progress import Progress, duration
 from mlperf_submit.runs import PERFORMANCE, PROBE
 from mlperf_submit.store.records import Judged, Judgement
 from mlperf_submit.store.runs import Attempt
@@ -43,11 +43,17 @@ class Executor:
     def workdir(self) -> Path:
         return self.runner.store.root.parent
 
+    def for_packaging(self) -> Checklist:
+        return checks.for_packaging(self.plan)
+
+    def for_running(self, runs: Sequence[PlannedRun], progress: Progress | None) -> Checklist:
+        return checks.for_running(self.plan, runs, self.runner.store, progress)
+
     def problems(self, runs: Sequence[PlannedRun]) -> Checklist:
         """All that is known to stand in the way of having these runs in a tree."""
-        found = checks.for_packaging(self.plan)
+        found = self.for_packaging()
         if missing := self.plan.missing(runs):
-            found += checks.for_running(self.plan, missing, self.runner.store, self.runner.progress)
+            found += self.for_running(missing, self.runner.progress)
         if found.errors and self.plan.snapshot.finished():
             self._announce(missing)
         return found
@@ -60,7 +66,7 @@ class Executor:
                 self._set_up(missing)
             self._review(runs, retry_failed=retry_failed)
             self._complete_records()
-            checks.warn_of(self.plan, self.runner.progress)
+            checks.warn_of(self.plan, self.runner.progress, self.for_packaging)
             self._announce(runs)
             missing = self.plan.missing(runs)
             if self.plan.campaign.scale.is_timed:  # a rehearsal is itself a smoke test
@@ -98,17 +104,17 @@ class Executor:
         """Check the files and the machine. If they pass, add what only running servers show."""
         runner = self.runner
         own = [run for run in self.plan.runs if not self.plan.imported(run)]
-        found = checks.for_running(self.plan, own, runner.store, runner.progress)
+        found = self.for_running(own, runner.progress)
         if found.errors and not self.plan.missing(own):  # `submit` has no need of any of it
-            return checks.for_packaging(self.plan) + found.as_warnings()
-        if with_smoke_runs and not (found.errors or checks.for_packaging(self.plan).errors):
+            return self.for_packaging() + found.as_warnings()
+        if with_smoke_runs and not (found.errors or self.for_packaging().errors):
             smoke = runner.store.for_smoke_runs()
             shutil.rmtree(smoke.root / smoke.runs, ignore_errors=True)
             with runner.servers:
                 found.attempt("engine", partial(self.start, own))
                 if not found.errors:
                     found += self._smoke_test(own)
-        return checks.for_packaging(self.plan) + found
+        return self.for_packaging() + found
 
     def _set_up(self, missing: Sequence[PlannedRun]) -> None:
         if waiting := [run for run in missing if run.scenario.setup not in self._ready]:
@@ -169,8 +175,7 @@ class Executor:
             if not retry_failed or attempt.is_imported:
                 raise reruns.failed_verdict(self.plan, run, attempt, judgement, self.workdir)
             if run.scenario.setup not in self._ready:
-                store, progress = self.runner.store, self.runner.progress
-                checks.for_running(self.plan, [run], store, progress).require_none()
+                self.for_running([run], self.runner.progress).require_none()
                 self._set_up([run])
             self.runner.store.reject(attempt.folder, attempt.record, f"It {judgement.note}.")
             self.runner.refresh(run)

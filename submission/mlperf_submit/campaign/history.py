@@ -16,7 +16,7 @@ from mlperf_submit.store.status import Row, Summary
 
 def with_attempts(rows: Sequence[Row], snapshot: Snapshot, summary: Summary | None) -> list[Row]:
     """Add the attempts that the rows lack: a killed one, a later import, an earlier release's."""
-    round_ = round_of(summary) if summary else None
+    round_ = round_of(summary) if summary and not summary.is_of_a_curve else None
     # An earlier release's status does not say which attempt counts, and its summary does.
     counted = {row.place: row.attempt for row in summary.runs} if summary else {}
 

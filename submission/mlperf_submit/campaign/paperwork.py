@@ -99,7 +99,7 @@ def paperwork_of(plan: Plan, config: BenchmarkConfig) -> Paperwork:
 def gaps(plan: Plan) -> dict[str, list[BadInput]]:
     """What a real submission needs and lacks, by the check's name. A rehearsal goes on without."""
     campaign, system = plan.campaign, plan.campaign.system
-    found = {"READMEs": list(_missing_command(campaign.written))}
+    found = {"READMEs": list(missing_command(campaign.written))}
     setups = campaign.setups.values()
     if any(setup.hardware or setup.kind.serves_elsewhere for setup in setups) or counted(plan):
         awaits_gpus = any(setup.awaits_gpus for setup in setups)
@@ -110,7 +110,7 @@ def gaps(plan: Plan) -> dict[str, list[BadInput]]:
         # Without its model, a benchmark's gaps would only echo the error about that.
         if any(map(campaign.model_facts, runs)) or not plan.missing(runs):
             try:
-                missing = list(_missing_documents(campaign.written, paperwork_of(plan, config)))
+                missing = list(missing_documents(campaign.written, paperwork_of(plan, config)))
             except BadInput as error:
                 missing = [error]
             found[f"{config.name} documents"] = missing
@@ -160,14 +160,14 @@ def open_questions(system: System) -> Iterator[BadInput]:
         yield system.document.error(("system",), message, _to_paste("system", "bandwidth", blank))
 
 
-def _missing_command(system: System) -> Iterator[BadInput]:
+def missing_command(system: System) -> Iterator[BadInput]:
     for setup in system.setups.values():
         if not setup.engine.starts_servers and not setup.engine.started_with:
             message = "The READMEs need the command that started the servers."
             yield setup.document.error(("engine",), message, "Give it in engine.started_with.")
 
 
-def _missing_documents(system: System, papers: Paperwork) -> Iterator[BadInput]:
+def missing_documents(system: System, papers: Paperwork) -> Iterator[BadInput]:
     config, error = papers.config, system.document.error
     name, keys = config.name, ("benchmarks", config.name)
     described = list(papers.measurements.values())

@@ -54,7 +54,11 @@ class Plan:
         if imported := self.imported(run):
             is_chosen = imported.number == chosen
             return Counted(imported, attempts.CHOSEN if is_chosen else "it is the latest import")
-        return attempts.counted(self._current(run), chosen, score_of(run))
+        return attempts.counted(self.current(run), chosen, self.score_of(run))
+
+    def score_of(self, run: PlannedRun) -> Score | None:
+        """What ranks a run's attempts. Only those of a performance run are ranked."""
+        return run.benchmark.rules.score(run.scenario.name) if run.kind == PERFORMANCE else None
 
     def chosen(self, run: PlannedRun) -> int | None:
         """The number of the attempt that the user chose. It may have gone stale since."""
@@ -70,7 +74,7 @@ class Plan:
         key = self.key(run) if own else None
         stale = {attempt.number: self._why_stale(attempt, run, key) for attempt in own}
         counted, chosen = self.counted(run), self.chosen(run)
-        return attempts.listed(self.snapshot, run.place, score_of(run), stale, counted, chosen)
+        return attempts.listed(self.snapshot, run.place, self.score_of(run), stale, counted, chosen)
 
     def is_unscored(self, run: PlannedRun) -> bool:
         """Whether a run is finished and lacks its scores, and the data for those is not here."""
@@ -107,12 +111,12 @@ class Plan:
             if run.kind != PERFORMANCE:  # an audit test is compared with a run of its own length
                 return scored.record.target
             # A repeat is as long too, unless it would then be in danger of ending too early.
-            fastest = max(attempt.record.rate or 0 for attempt in self._current(run))
+            fastest = max(attempt.record.rate or 0 for attempt in self.current(run))
             return max(scored.record.target, float(f"{fastest * HEADROOM[PERFORMANCE]:.4g}"))
         measured = [
             attempt.record.rate * headroom
             for kind, headroom in HEADROOM.items()
-            for attempt in self._current(run.sibling(kind))
+            for attempt in self.current(run.sibling(kind))
             if attempt.record.rate
         ]
         if run.kind == PERFORMANCE and (pace := self.pace(run)):
@@ -124,7 +128,7 @@ class Plan:
 
     def pace(self, run: PlannedRun) -> Pace | None:
         """The pace of the largest Offline run that was timed with its scenario's settings."""
-        timed = (a for kind in (PROBE, PERFORMANCE) for a in self._current(run.sibling(kind)))
+        timed = (a for kind in (PROBE, PERFORMANCE) for a in self.current(run.sibling(kind)))
         paces = filter(None, (attempt.record.pace for attempt in timed))
         return max(paces, key=lambda pace: pace.samples, default=None)
 
@@ -200,7 +204,7 @@ class Plan:
 
     def row(self, run: PlannedRun, *, is_running: bool = False) -> Row:
         finished = self.finished(run)
-        attempt = finished or next(iter(self._current(run)), None)
+        attempt = finished or next(iter(self.current(run)), None)
         state, note = _standing(attempt) if attempt else self._why_missing(run)
         if finished and self._awaits_a_verdict(run, finished):
             state = "imported" if finished.is_imported else "done"
@@ -265,17 +269,12 @@ class Plan:
         every, mode = self.snapshot.attempts.get(run.place, ()), self.campaign.scale.mode.value
         return [a for a in every if not a.is_imported and a.record.key.mode == mode]
 
-    def _current(self, run: PlannedRun) -> list[Attempt]:
+    def current(self, run: PlannedRun) -> list[Attempt]:
         """The attempts that were made with everything as it is now."""
         own = self._own(run)
         if not own or self.campaign.change(run) or not (key := self.key(run)):
             return []
         return [attempt for attempt in own if not _differences(attempt, run, key)]
-
-
-def score_of(run: PlannedRun) -> Score | None:
-    """What ranks a run's attempts. Only those of a performance run are ranked."""
-    return run.benchmark.rules.score(run.scenario.name) if run.kind == PERFORMANCE else None
 
 
 def _what_changed(attempt: Attempt, run: PlannedRun, key: Key) -> str:

@@ -16,7 +16,7 @@ from mlperf_submit.store.records import Judgement
 from mlperf_submit.store.runs import Attempt
 from mlperf_submit.store.status import AttemptRow
 
-_FLAGS = {Mode.REHEARSAL: ["--rehearse"], Mode.SIMULATION: ["--simulate"]}
+FLAGS = {Mode.REHEARSAL: ["--rehearse"], Mode.SIMULATION: ["--simulate"]}
 _AUDIT_TOLERANCE = 0.02  # MLPerf Audit Guidelines, "Compare results"
 
 
@@ -26,7 +26,7 @@ def command(name: str, system: System, workdir: Path, *options: str) -> str:
     words = ["mlperf-submit", name, file.stem if file.parent.name == "systems" else str(file)]
     if (folder := os.path.relpath(workdir)) != f"work/{file.stem}":
         words += ["--workdir", str(workdir) if folder.startswith("..") else folder]
-    return shlex.join([*words, *_FLAGS.get(system.mode, ()), *options])
+    return shlex.join([*words, *FLAGS.get(system.mode, ()), *options])
 
 
 def repeatable(plan: Plan, runs: Sequence[PlannedRun], progress: Progress) -> frozenset[Place]:

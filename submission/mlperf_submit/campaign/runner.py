@@ -5,7 +5,9 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
@@ -25,6 +27,8 @@ from mlperf_submit.runs import PERFORMANCE, Evidence, Outcome, Requests, Run
 from mlperf_submit.store.key import Key, differences, explain, explain_settings
 from mlperf_submit.store.records import Record
 from mlperf_submit.store.runs import Store
+
+T = TypeVar("T")
 
 _FULL_DISK_BYTES = 2**18
 _MOST_RESIZES = 2
@@ -133,7 +137,7 @@ class Runner:
             return
         folder = self.store.scratch("servers/warm-up")
         warm_up = WarmUp(campaign, run, self._requests(run), service, folder)
-        with self.progress.step("Warming up") as step, _diagnosed(service, NotReady):
+        with self.progress.step("Warming up") as step, diagnosed(service, NotReady):
             self.servers.warm_ups[campaign.scale] = warm_up.make(step)
             step.outcome = "done"
 
@@ -187,34 +191,48 @@ class Runner:
 
         A probe issues `count` samples, and fails if `too_small` says so of its result.
         """
-        retries = self.campaign.setup_of(run).system.engine.retries
         settings = replace(
             self.plan.settings(run, count),
             stands_for=stands_for,
             may_be_cut_off=bool(stands_for) and self.campaign.scale.is_judged,
         )
+        return self.retried(run, partial(self._attempt, run, settings, title, too_small, quiet))
+
+    def retried(self, run: PlannedRun, attempt: Callable[[], T]) -> T:
+        retries = self.campaign.setup_of(run).system.engine.retries
         for number in range(1, retries + 1):
             try:
-                return self._attempt(run, settings, title, too_small, quiet)
+                return attempt()
             except Breakdown as error:
                 cause = error.message.partition("\n")[0]
                 self.progress.note(f"{cause} Retry {number} of {retries}.")
                 self.servers.recover()
-        return self._attempt(run, settings, title, too_small, quiet)
+        return attempt()
+
+    @contextmanager
+    def attempting(self, run: PlannedRun, record: Record) -> Iterator[Path]:
+        """Give a new attempt's folder. If the block raises, the attempt is recorded as failed."""
+        folder = self.store.new_attempt(run.place)
+        try:
+            yield folder
+        except Error as error:
+            self.store.reject(folder, record, error.message.partition("\n")[0])
+            raise
+        finally:
+            self.refresh(run)
 
     def _attempt(
         self, run: PlannedRun, settings: Run, title: str, too_small: _TooSmall | None, quiet: bool
     ) -> RunResult:
-        with self._on_a_disk_with_room():
+        with self.on_a_disk_with_room():
             requests = self._requests(run)
             self.warm_up(run)
             service = self.service(run)
-            with _diagnosed(service, NotReady):
-                self._require_same_servers(run, service)
+            with diagnosed(service, NotReady):
+                self.require_same_servers(run, service)
                 before = counters.read(service)
-            record = self._record(run, settings)
-            folder = self.store.new_attempt(run.place)
-            try:
+            record = self.record(run, settings.rate)
+            with self.attempting(run, record) as folder:
                 with self.progress.step(title, quiet=quiet) as step:
                     with counters.recording(folder, service, self.campaign.setup_of(run).devices):
                         driver = self.campaign.driver_of(run)
@@ -234,20 +252,15 @@ class Runner:
                     self.store.reject(folder, record, result.failure.message)
                 else:
                     self.store.commit(folder, record)
-            except Error as error:
-                self.store.reject(folder, record, error.message.partition("\n")[0])
-                raise
-            finally:
-                self.refresh(run)
             return result
 
-    def _record(self, run: PlannedRun, settings: Run) -> Record:
+    def record(self, run: PlannedRun, target: float | None = None) -> Record:
         campaign, key = self.campaign, self.plan.key(run)
         assert key
         if model := campaign.model_facts(run):
             model = msgspec.structs.replace(model, manifests=campaign.manifests(run))
         machine, data = campaign.setup_of(run).machine, campaign.data_facts(run)
-        return Record(key=key, target=settings.rate, machine=machine, model=model, data=data)
+        return Record(key=key, target=target, machine=machine, model=model, data=data)
 
     def _evidence(
         self,
@@ -259,10 +272,9 @@ class Runner:
         folder: Path,
     ) -> Evidence:
         """Prove from the servers' side that a run which has just ended was a fair one."""
-        if service.child and service.child.ending(wait=0.01):  # a pod's restart can hide till now
-            raise Breakdown(f"{run.name} failed. {service.diagnosis()}", RUN_AGAIN)
-        with _diagnosed(service, RunFailed):
-            self._require_same_servers(run, service)
+        self.require_alive(run, service)
+        with diagnosed(service, RunFailed):
+            self.require_same_servers(run, service)
             after = counters.read(service)
             proof = counters.prove_cache_unused(service, before, after)
             others = counters.prove_other_caches_unused(service, before, after)
@@ -281,7 +293,11 @@ class Runner:
             service.command, result.command, proof, tokens, tuple(warnings), drafts, warm_up, others
         )
 
-    def _require_same_servers(self, run: PlannedRun, service: Service) -> None:
+    def require_alive(self, run: PlannedRun, service: Service) -> None:
+        if service.child and service.child.ending(wait=0.01):  # a pod's restart can hide till now
+            raise Breakdown(f"{run.name} failed. {service.diagnosis()}", RUN_AGAIN)
+
+    def require_same_servers(self, run: PlannedRun, service: Service) -> None:
         before = Key(engine=self.campaign.setup_of(run).engine_keys[run.benchmark.name])
         if found := differences(before, Key(engine=dict(service.identity()))):
             raise NotReady(
@@ -321,7 +337,7 @@ class Runner:
         return replace(requests, tokenizer=tokenizer, metric=workload.metric, references=references)
 
     @contextmanager
-    def _on_a_disk_with_room(self) -> Iterator[None]:
+    def on_a_disk_with_room(self) -> Iterator[None]:
         """Name a full disk, which shows as all sorts of faults that no retry can mend."""
         try:
             yield
@@ -333,7 +349,7 @@ class Runner:
 
 
 @contextmanager
-def _diagnosed(service: Service, kind: type[NotReady | RunFailed]) -> Iterator[None]:
+def diagnosed(service: Service, kind: type[NotReady | RunFailed]) -> Iterator[None]:
     """Show the log of a server of ours that has died, rather than blame its address."""
     try:
         yield

@@ -9,7 +9,8 @@ from msgspec.structs import replace
 
 from mlperf_check.files import read_text
 from mlperf_submit.audit import AUDITS, judged_against
-from mlperf_submit.campaign import checks, machines, reruns
+from mlperf_submit.campaign import machines, reruns
+from mlperf_submit.campaign.endpoints.execute import CurveExecutor, curve_runner
 from mlperf_submit.campaign.execute import Executor
 from mlperf_submit.campaign.plan import Plan
 from mlperf_submit.campaign.resolve import resolve
@@ -21,7 +22,7 @@ from mlperf_submit.errors import BadInput, Error
 from mlperf_submit.packaging.tree import write_judged
 from mlperf_submit.progress import Progress
 from mlperf_submit.store.records import Judgement
-from mlperf_submit.store.runs import open_store, read_store
+from mlperf_submit.store.runs import Store, open_store, read_store
 from mlperf_submit.store.status import Row, Summary, posting_status
 
 _MAX_ROUND_MIB = 10
@@ -34,24 +35,33 @@ def open_campaign(
     """Lock a system's store, and resolve its campaign."""
     with open_store(workdir) as store, posting_status(store.root, progress) as status:
         with progress.step(f"Checking the data, the model and the system of {system.id}"):
-            snapshot, stand_ins = store.snapshot(), store.root / "stand-ins"
-            campaign = resolve(system, snapshot, stand_ins, progress, this_machine=this_machine)
-        runner = Runner(Plan(campaign, snapshot), store, Servers(), progress)
-        yield Executor(runner, status, this_machine)
+            executor = _executor(system, store, store.root / "stand-ins", progress, this_machine)
+        executor.status = status
+        yield executor
+
+
+def _executor(
+    system: System, store: Store, stand_ins: Path, progress: Progress, this_machine: bool
+) -> Executor:
+    """Resolve a campaign. This is where its suite is chosen."""
+    if system.curve:
+        own = curve_runner(system, store, stand_ins, progress, this_machine=this_machine)
+        return CurveExecutor(own, this_machine=this_machine)
+    snapshot = store.snapshot()
+    campaign = resolve(system, snapshot, stand_ins, progress, this_machine=this_machine)
+    runner = Runner(Plan(campaign, snapshot), store, Servers(), progress)
+    return Executor(runner, this_machine=this_machine)
 
 
 def preview(
     system: System, workdir: Path, progress: Progress, *, this_machine: bool = False
 ) -> tuple[Plan, Checklist]:
     """Plan a campaign, and find what stands in its way. The store is only read."""
-    store = read_store(workdir)
-    snapshot = store.snapshot()
     with TemporaryDirectory(prefix="mlperf-plan-") as stand_ins:
-        campaign = resolve(system, snapshot, Path(stand_ins), progress, this_machine=this_machine)
-    plan = Plan(campaign, snapshot)
-    problems = checks.for_packaging(plan)
+        executor = _executor(system, read_store(workdir), Path(stand_ins), progress, this_machine)
+    plan, problems = executor.plan, executor.for_packaging()
     if missing := plan.missing(plan.runs):
-        problems += checks.for_running(plan, missing, store, None)
+        problems += executor.for_running(missing, None)
     return plan, problems
 
 
@@ -121,7 +131,7 @@ def summarising(executor: Executor) -> Iterator[None]:
             now = replace(
                 _summary(executor), process=None, problems=problems, packed=executor.packed
             )
-            if before and not now.packed and _still_stands(before, now, executor.plan):
+            if before and not now.packed and _still_stands(before, now, executor):
                 now = replace(before, runs=now.runs)
             store.save_summary(now)
 
@@ -147,12 +157,12 @@ def _summary(executor: Executor) -> Summary:
     )
 
 
-def _still_stands(before: Summary, now: Summary, plan: Plan) -> bool:
+def _still_stands(before: Summary, now: Summary, executor: Executor) -> bool:
     """Whether an earlier tarball is still the last word, as after a repeat that does not count."""
     earlier, later = ([replace(row, attempts=[]) for row in one.runs] for one in (before, now))
     is_same = (before.mode, before.files, earlier) == (now.mode, now.files, later)
     has_tarball = bool(before.packed and before.packed.tarball)
-    return has_tarball and is_same and not checks.for_packaging(plan).errors
+    return has_tarball and is_same and not executor.for_packaging().errors
 
 
 def _problem(error: BaseException) -> tuple[str, str]:

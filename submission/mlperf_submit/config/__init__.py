@@ -19,7 +19,7 @@ from mlperf_submit.errors import BadInput
 from mlperf_submit.vendors import DEFAULT_VENDOR
 
 if TYPE_CHECKING:
-    from mlperf_submit.config.endpoints import Endpoints
+    from mlperf_submit.config.curve import CurveConfig
 
 IN_THE_JOB = "MLPERF_SUBMIT_IN_JOB"  # a variable that is set in the campaign's own pod
 VllmSettings = Mapping[str, Any]  # flags of `vllm serve`, by their names without leading dashes
@@ -253,7 +253,7 @@ class System:
     own_engines: Mapping[str, OwnEngine] = field(default_factory=dict)  # by name
     # In a set-up: the base_image of each other set-up that has an image, by benchmark.
     other_bases: Mapping[str, tuple[str | None, ...]] = field(default_factory=dict)
-    endpoints: "Endpoints | None" = None  # if its round is MLPerf Endpoints
+    curve: "CurveConfig | None" = None  # if its round is MLPerf Endpoints
 
     @property
     def setups(self) -> dict[str, "System"]:

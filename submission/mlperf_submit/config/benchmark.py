@@ -27,7 +27,7 @@ from mlperf_submit.config.vllm_flags import read_flags
 from mlperf_submit.config.vllm_rules import Scope
 from mlperf_submit.errors import BadInput
 
-_WITHOUT_A_URL = ("in-process", "imported")
+WITHOUT_A_URL = ("in-process", "imported")
 
 
 def read_benchmark(
@@ -222,7 +222,7 @@ class Scenarios:
         if self.rules and not self.rules.endpoints_format:
             message = f"This round does not take {self.name} from the endpoints client."
             self._note((*at, "client"), message, "Use loadgen.")
-        elif engine.kind in _WITHOUT_A_URL:
+        elif engine.kind in WITHOUT_A_URL:
             message = f"The endpoints client needs a URL, and the {engine.kind} engine has none."
             self._note((*at, "client"), message, "Remove client, or use another kind of engine.")
         for name, value in (data.get("harness", {}) | own.get("harness", {})).items():

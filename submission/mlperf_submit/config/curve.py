@@ -18,7 +18,7 @@ from mlperf_check.document import Document, Keys, Schema
 from mlperf_check.rounds import Benchmark, Round, built_in_name, load_round
 from mlperf_check.rounds.types import Scenario
 from mlperf_submit.config import BenchmarkConfig, ScenarioConfig, System
-from mlperf_submit.config.benchmark import Scenarios, benchmark_config
+from mlperf_submit.config.benchmark import WITHOUT_A_URL, Scenarios, benchmark_config
 from mlperf_submit.config.engine import Engines
 from mlperf_submit.config.errors import named_by
 from mlperf_submit.config.values import locate
@@ -26,14 +26,16 @@ from mlperf_submit.config.vllm_rules import PREFIX_CACHING, Scope
 from mlperf_submit.errors import BadInput
 from mlperf_submit.suites.endpoints import rules as suite
 from mlperf_submit.suites.endpoints.goal import Choices
+from mlperf_submit.suites.endpoints.measured import Division
 from mlperf_submit.suites.endpoints.power import DeclaredPower, power_schema
 from mlperf_submit.suites.endpoints.rules import Rules
+from mlperf_submit.suites.endpoints.system_desc import DECLARABLE as DECLARABLE
 
 ROUND = suite.BUILT_IN
 PLANNED = "curve"  # the scenario whose settings each planned point takes
 OFFLINE = "Offline"  # that of a dedicated Offline run
 
-_SCHEMA = Path(__file__).with_name("endpoints.schema.json")
+_SCHEMA = Path(__file__).with_name("curve.schema.json")
 _LIKE = "v6.1"  # the Inference round whose data and decoding the single-turn models keep
 _AGENTIC_TOKENS = 8192
 _SHARED = ("model", "data", "more_data", "calibration", "measurements", "vllm", "engine", "tune")
@@ -47,16 +49,17 @@ class SweBench:
 
 
 @dataclass(frozen=True)
-class Endpoints:
+class CurveConfig:
     """The part of a system file that only this suite has."""
 
     rules: Rules
-    rules_file: Path | None
+    division: Division
     seed_set: str
     cohort: str
     power: DeclaredPower
     model: str  # as the rules spell it
     choices: Choices
+    scenarios: tuple[str, ...]  # that the file gives, without the points that were planned
     passes: Mapping[str, int]  # by scenario, where the file gives them
     fewer_replicas: Mapping[str, str]  # the reasons, likewise
     swe_bench: SweBench | None
@@ -127,14 +130,14 @@ class Reader:
     top: dict[str, Any]
 
     def __post_init__(self) -> None:
-        self._rules, self._file = suite.load_rules(), None
+        self._rules = suite.load_rules()
         written = self.top.get("round", ROUND)
         if written.lower() != ROUND:
             with named_by(self.document, ("round",)):
                 if not (file := locate(self.document, written)).is_file():
                     message = f"Round {written} is neither built in nor a file."
                     raise self.document.error(("round",), message, f"Use {ROUND}.")
-                self._rules, self._file = suite.load_rules(file), file
+                self._rules = suite.load_rules(file)
         self.round = as_round(self._rules)
         self.top["system"]["type"] = "datacenter"
         if not self.document.is_whole(("division",)):
@@ -162,7 +165,13 @@ class Reader:
             if is_agentic and setup.config.starts_servers:
                 flags = {PREFIX_CACHING: True, **flags}
             at = cast(Scenario, written)
-            scenarios.append(ScenarioConfig(at, None, flags, space=space, setup=setup.name))
+            scenarios.append(
+                ScenarioConfig(at, None, flags, space=space, setup=setup.name, uses_endpoints=True)
+            )
+            if setup.config.kind in WITHOUT_A_URL and setup.document.is_whole(("engine",)):
+                message = f"MLCommons' client needs a URL, and the {setup.config.kind} engine has none."
+                error = setup.document.error(("engine", "kind"), message, "Use another kind.")
+                self.document.note(error)
         if not (model and rules):
             return None
         if is_agentic and "offline" in data:
@@ -172,7 +181,7 @@ class Reader:
         official = self._rules.models[model].benchmark or model
         return benchmark_config(self.document, name, data, official, rules, tuple(scenarios))
 
-    def endpoints(self) -> Endpoints | None:
+    def curve(self) -> CurveConfig | None:
         """None if the file names no model of the suite."""
         name, data = next(iter(self.top["benchmarks"].items()), ("", {}))
         if not (model := self._rules.model_named(name)):
@@ -187,14 +196,15 @@ class Reader:
             power = {}
         has_a_service = "url" in data.get("swe_bench", {})
         scenarios = data["scenarios"].items()
-        return Endpoints(
+        return CurveConfig(
             rules=self._rules,
-            rules_file=self._file,
+            division=self.top["division"],
             seed_set=seed_set,
             cohort=cohort,
             power=msgspec.convert(power, DeclaredPower),
             model=model,
             choices=_choices(data),
+            scenarios=tuple(data["scenarios"]),
             passes={at: own["passes"] for at, own in scenarios if "passes" in own},
             fewer_replicas={
                 at: (data | own).get("fewer_replicas", "") for at, own in scenarios
@@ -241,12 +251,12 @@ def _choices(data: dict[str, Any]) -> Choices:
     )
 
 
-def with_points(system: System, concurrencies: set[int]) -> System:
+def with_points(system: System, points: set[str]) -> System:
     """Add a scenario for each of these points that the file leaves to the planner."""
     (config,) = system.benchmarks
-    own = {scenario.name: scenario for scenario in config.scenarios}
-    if not (planned := own.get(cast(Scenario, PLANNED))):
+    own = {str(scenario.name): scenario for scenario in config.scenarios}
+    if not (planned := own.get(PLANNED)):
         return system
-    names = (name for name in map(scenario_at, sorted(concurrencies)) if name not in own)
+    names = map(scenario_at, sorted(filter(None, map(concurrency_of, points - own.keys()))))
     scenarios = (*config.scenarios, *(replace(planned, name=name) for name in names))
     return replace(system, benchmarks=(replace(config, scenarios=scenarios),))

@@ -11,7 +11,7 @@ from mlperf_check import schemas
 from mlperf_check.document import MAX_MIB, Document, Schema, parse_document
 from mlperf_check.files import read_text
 from mlperf_check.rounds import Round, built_in_name, load_round, round_names
-from mlperf_submit.config import EarlierDescription, Mode, System, endpoints, speculation
+from mlperf_submit.config import EarlierDescription, Mode, System, curve, speculation
 from mlperf_submit.config.benchmark import read_benchmark
 from mlperf_submit.config.earlier import read_earlier
 from mlperf_submit.config.engine import is_simulation, read_engines
@@ -86,7 +86,7 @@ def load_system(path: Path, *, rehearse: bool = False, simulate: bool = False) -
     text = read_text(path, MAX_MIB)
     errors: list[BadInput] = []
     document, data = parse_document(text, path, system_schema(), errors)
-    if endpoints.is_its_round(document, data):
+    if curve.is_its_round(document, data):
         document, data = parse_document(text, path, endpoints_schema(), errors := [])
     if not isinstance(data, dict) or document.is_refused(()):
         raise as_one(document, errors)
@@ -104,7 +104,7 @@ def load_system(path: Path, *, rehearse: bool = False, simulate: bool = False) -
 
 
 def endpoints_schema() -> Schema:
-    return endpoints.schema_from(system_schema())
+    return curve.schema_from(system_schema())
 
 
 def system_from_text(text: str, path: Path, *, rehearse: bool) -> System:
@@ -142,17 +142,17 @@ def _system(document: Document, data: dict[str, Any], rehearse: bool, simulate: 
     data = {"submitter": "", "division": "open", "benchmarks": {}} | document.usable(data)
     data["system"] = {"id": "", "type": "", "status": ""} | data.get("system", {})
     data.setdefault("engine", {})
-    curve = endpoints.Reader(document, data) if endpoints.is_its_round(document, data) else None
-    round_, round_file = (curve.round, None) if curve else _round(document, data.get("round"))
+    reader = curve.Reader(document, data) if curve.is_its_round(document, data) else None
+    round_, round_file = (reader.round, None) if reader else _round(document, data.get("round"))
     broken: list[BadInput] = []
     engines = read_engines(document, data, system_schema(), broken)
     engine = next(iter(engines.values())).config
     rehearsal = data.get("rehearsal", {})
     about = data["system"]
     mode = Mode.REHEARSAL if rehearse or rehearsal.get("always") else Mode.FULL
-    read = curve.benchmark if curve else partial(read_benchmark, document, data, round_=round_)
+    read = reader.benchmark if reader else partial(read_benchmark, document, data, round_=round_)
     benchmarks = [read(name, engines=engines, broken=broken) for name in data["benchmarks"]]
-    fields = (*DECLARABLE, *endpoints.DECLARABLE) if curve else DECLARABLE
+    fields = (*DECLARABLE, *curve.DECLARABLE) if reader else DECLARABLE
     broken = [error for error in broken if not isinstance(error, speculation.Unjudged)]
     checkouts = {key: locate(document, data[key]) for key in data if key.endswith("_checkout")}
     system = System(
@@ -179,7 +179,7 @@ def _system(document: Document, data: dict[str, Any], rehearse: bool, simulate: 
         rehearsal_tokens=rehearsal.get("max_new_tokens"),
         rehearsal_samples=rehearsal.get("samples", _DEFAULT_REHEARSAL_SAMPLES),
         own_engines={own.name: own for own in engines.values() if own.name},
-        endpoints=curve.endpoints() if curve else None,
+        curve=reader.curve() if reader else None,
     )
     for name in dict.fromkeys(own.name for own in engines.values()):
         broken += _objections(system.setup(name))
@@ -194,7 +194,8 @@ def _round(document: Document, written: str | None) -> tuple[Round, Path | None]
         with named_by(document, ("round",)):
             if path and not path.is_file():
                 message = f"Round {written} is neither built in nor a file."
-                raise document.error(("round",), message, f"Use one of {', '.join(round_names())}.")
+                rounds = ", ".join([*round_names(), curve.ROUND])
+                raise document.error(("round",), message, f"Use one of {rounds}.")
             return load_round(path or written), path
     return load_round(round_names()[-1]), None
 

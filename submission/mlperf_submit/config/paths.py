@@ -12,6 +12,7 @@ from ruamel.yaml.nodes import MappingNode, ScalarNode
 
 from mlperf_check.document import Document, Keys, without_idle_tabs
 from mlperf_check.rounds import built_in_name
+from mlperf_submit.config.curve import OFFLINE, ROUND, scenario_at
 
 
 class Role(Enum):
@@ -61,11 +62,17 @@ def named_in(document: Document) -> list[Named]:
         if rest[0] == "benchmarks" and len(rest) > 2:
             benchmark, rest = rest[1], rest[2:]
         if rest[0] == "scenarios" and len(rest) > 2:
+            if keys[:3] not in document.lines:  # it only stands for a point of a curve
+                continue
             scenario, rest = rest[1], rest[2:]
+        elif rest[0] == "points" and len(rest) > 2:
+            scenario, rest = scenario_at(int(rest[1])), rest[2:]
+        elif rest[0] == "offline" and len(rest) > 1:
+            scenario, rest = OFFLINE, rest[1:]
         key = ".".join(rest)
         if not scalar.text or (not scalar.is_quoted and scalar.text.lower() in ("~", "null")):
             continue
-        if key == "round" and built_in_name(scalar.text):
+        if key == "round" and (built_in_name(scalar.text) or scalar.text.lower() == ROUND):
             continue
         for role, pattern in _ROLES.items():
             if re.fullmatch(pattern, key):

@@ -91,6 +91,11 @@ def drafting(settings: Mapping[str, Any]) -> Drafting:
     return Drafting(method, head, str(settings.get(STEPS, _UNKNOWN)))
 
 
+def harmful(settings: Mapping[str, Any]) -> list[str]:
+    """Name the settings that could change a head's weights, or which drafts are accepted."""
+    return sorted({key.partition(".")[0] for key in settings} - _HARMLESS)
+
+
 def objections(
     document: Document, config: BenchmarkConfig, started_with: str | None = None
 ) -> Iterator[BadInput]:
@@ -123,7 +128,7 @@ def _objection(
 ) -> str | None:
     if found := objection(config.rules, scenario.name, drafting(settings)):
         return found
-    if others := sorted({key.partition(".")[0] for key in settings} - _HARMLESS):
+    if others := harmful(settings):
         return f"Speculative decoding in the closed division cannot set {', '.join(others)}."
     return None
 

@@ -66,7 +66,7 @@ def read_flags(
 def _read_flag(
     document: Document, keys: Keys, value: Any, scope: Scope, broken: list[BadInput]
 ) -> dict[str, Any]:
-    name, dot, inner = _flag_of(str(keys[-1])).partition(".")
+    name, dot, inner = flag_of(str(keys[-1])).partition(".")
     _require_one_flag(document, keys, name)
     value = read_value(document, keys, name + dot + inner, value)
     _require_values(document, keys, None if dot else value)
@@ -105,12 +105,12 @@ def place_of(document: Document, holders: Sequence[Keys], flag: str) -> Keys:
     ]
     for wanted in (flag, flag.partition(".")[0]):
         for keys in places:
-            if _flag_of(str(keys[-1])).removeprefix("no-") == wanted.removeprefix("no-"):
+            if flag_of(str(keys[-1])).removeprefix("no-") == wanted.removeprefix("no-"):
                 return keys
     return places[0][:-1] if places else holders[0]
 
 
-def _flag_of(key: str) -> str:
+def flag_of(key: str) -> str:
     """Spell a key as its flag. A harmless abbreviation stays, since runs have it in their keys."""
     name, dot, inner = re.sub(_DASHES, "-", key).lstrip("-").partition(".")
     name, listed = name.replace("_", "-"), flag_list.pinned().flags

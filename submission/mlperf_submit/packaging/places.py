@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import shutil
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -112,6 +113,13 @@ class Places:
             inner = path.relative_to(place.source)
             if place.named.role in _NEEDED or not any(map(_PRIVATE.fullmatch, inner.parts)):
                 yield f"{place.path}/{inner}", path
+
+    def copy_to(self, folder: Path) -> None:
+        """Copy the files that are published into a recipe folder."""
+        for place in (place for place in self.all if place.kind is Kind.COPIED):
+            for name, source in self.files_of(place):
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(source, folder / name)
 
     def _rewritten(self, named: Named) -> str:
         if named.role is Role.COMMAND:

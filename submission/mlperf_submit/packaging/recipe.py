@@ -309,10 +309,7 @@ def write_recipe(contents: "Contents", src: Path, render: Callable[..., str]) ->
     for name, text in texts.items():
         (draft / name).parent.mkdir(parents=True, exist_ok=True)
         (draft / name).write_text(text, encoding="utf-8")
-    for place in recipe.places.all:
-        for name, source in recipe.places.files_of(place) if place.kind is Kind.COPIED else ():
-            (draft / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(source, draft / name)
+    recipe.places.copy_to(draft)
     recipe.name = _name_after_its_content(draft, contents.system.id)
     return recipe
 

@@ -55,6 +55,23 @@ class DataFacts(Struct, frozen=True, kw_only=True):
         return {"checksum": self.checksum}
 
 
+class WarmUpFacts(Struct, frozen=True):
+    seconds: float
+    issued: int
+    completed: int
+    concurrency: int
+    source: str  # of its prompts, in words
+
+
+class PointFacts(Struct, frozen=True, kw_only=True):
+    """What is known of a point or a probe of an MLPerf Endpoints curve."""
+
+    measured: dict[str, float]  # its figures, by the planner's names
+    samples: int  # that were issued. An agentic run's are trajectories.
+    warm_up: WarmUpFacts | None = None  # of its servers
+    is_stand_in: bool = False  # whether the stand-in client made it
+
+
 class Record(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """One attempt at a run. It holds all that is needed to package the run's logs."""
 
@@ -72,6 +89,7 @@ class Record(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     machine: Machine | None = None
     model: ModelFacts | None = None
     data: DataFacts | None = None
+    point: PointFacts | None = None
 
 
 class Choices(Struct, frozen=True, kw_only=True):

@@ -20,7 +20,7 @@ from mlperf_submit.digests import checksum
 from mlperf_submit.errors import BadInput, NotReady
 from mlperf_submit.files import format_of, read_record, sync, write_record
 from mlperf_submit.processes import stop_leftovers
-from mlperf_submit.runs import ENDPOINTS_FILES, PERFORMANCE, PROBE, Outcome, Place, logs_answers
+from mlperf_submit.runs import ENDPOINTS_FILES, PERFORMANCE, POINT_FILES, PROBE, Outcome, Place, logs_answers
 from mlperf_submit.store import format1
 from mlperf_submit.store.records import Choices, Judgement, Record, Search, StudyResult
 from mlperf_submit.store.status import REWRITE, Summary
@@ -33,6 +33,7 @@ _HEADER, _SUMMARY = "store.json", "summary.json"
 _FINISHED, _FAILED, _JUDGEMENT = "run.json", "failed.json", "judgement.json"
 _CHOICES = "choices.json"
 _NEEDED = (*layout.RUN_LOGS, layout.USER_CONF, layout.AUDIT_CONFIG, MEASUREMENTS)
+_OF_A_POINT = ("config.yaml", layout.ENDPOINTS_SUMMARY, "accuracy/accuracy_results.json")
 _RESTORE = "Restore it from a copy. Or delete {}, and that work is done again."
 
 
@@ -280,6 +281,8 @@ def _is_needed(name: str, kind: str) -> bool:
         return False
     if name == layout.ACCURACY_LOG:
         return logs_answers(kind)
+    if name.startswith(f"{POINT_FILES}/"):
+        return name.removeprefix(f"{POINT_FILES}/") in _OF_A_POINT
     return name in _NEEDED or name.startswith((f"{VERDICTS}/", f"{ENDPOINTS_FILES}/"))
 
 

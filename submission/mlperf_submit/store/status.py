@@ -10,7 +10,7 @@ from typing import Literal
 import psutil
 from msgspec import Struct
 
-from mlperf_check import Finding
+from mlperf_check import Finding, layout
 from mlperf_submit.errors import BadInput, Error
 from mlperf_submit.files import read_record, write_record
 from mlperf_submit.progress import Progress
@@ -118,6 +118,11 @@ class Summary(Struct, frozen=True, kw_only=True):
     process: Process | None  # until the campaign has ended
     problems: tuple[tuple[str, str], ...] = ()  # each with its fix
     packed: Packed | None = None
+
+    @property
+    def is_of_a_curve(self) -> bool:
+        """Whether its round is MLPerf Endpoints, whose divisions have other names."""
+        return self.division not in layout.DIVISIONS
 
 
 def read_status(root: Path) -> Status:

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from mlperf_submit.campaign import checks as shared
 from mlperf_submit.campaign.endpoints import checks
 from mlperf_submit.campaign.endpoints.judge import judge
 from mlperf_submit.campaign.endpoints.plan import CurvePlan, Point
@@ -68,9 +67,6 @@ class CurveExecutor(Executor):
         benchmark = self.plan.benchmark
         return [*runs, *(PlannedRun(benchmark, one, PERFORMANCE) for one in benchmark.scenarios)]
 
-    def _warn(self) -> None:
-        shared.warn_of(self.plan, self.runner.progress, self.for_packaging())
-
     def _smoke_test(self, runs: Sequence[PlannedRun]) -> Checklist:
         """Put a few samples through a point and its accuracy run, on each of the servers."""
         found, runner, servers = Checklist(), self.runner, {}
@@ -115,9 +111,11 @@ class CurveExecutor(Executor):
             raise checks.at_the_curve(plan, error) from None
         stored = self._stored(planned, len(probes))
         save_curve(self.runner.store, plan.benchmark.name, stored)
-        campaign = self.plan.campaign
+        campaign, name = self.plan.campaign, plan.benchmark.name
+        usual = campaign.models[name, plan.benchmark.scenarios[0].name]  # the planned curve's
         campaign = replace(
             campaign,
+            models={(name, point): usual for point in stored.points} | dict(campaign.models),
             system=with_points(campaign.system, set(stored.points)),
             written=with_points(campaign.written, set(stored.points)),
         )

@@ -26,7 +26,7 @@ from mlperf_submit.engines import counters, replicas, sticky
 from mlperf_submit.engines.base import Service
 from mlperf_submit.errors import NotReady, RunFailed
 from mlperf_submit.progress import Step, duration
-from mlperf_submit.runs import ENDPOINTS_FILES, PERFORMANCE, Evidence, Outcome
+from mlperf_submit.runs import PERFORMANCE, POINT_FILES, Evidence, Outcome
 from mlperf_submit.store.records import PointFacts, Record, WarmUpFacts
 from mlperf_submit.suites.endpoints.measurement import Measurement, read_measurement
 from mlperf_submit.workloads.base import MAIN
@@ -101,7 +101,7 @@ class CurveRunner(Runner):
                     counters.recording(folder, service, devices),
                 ):
                     made = self._execute(job, service, folder, step)
-                    measured = read_measurement(point.concurrency, _keep(made, folder))
+                    measured = read_measurement(point.concurrency, _keep(point, made, folder))
                     step.outcome = figures_of(measured, is_agentic=self.plan.load.is_agentic)
                 facts = PointFacts(
                     measured=msgspec.to_builtins(measured),
@@ -211,12 +211,9 @@ def figures_of(measured: Measurement, *, is_agentic: bool) -> str:
     return ", ".join(told)
 
 
-def _keep(made: ClientResult, folder: Path) -> Fields:
-    """Copy what a bundle needs to where the store vouches for it, and give the summary."""
-    for name in (result.CONFIG, result.SUMMARY, result.SCORES):
-        if (made.report / name).exists():
-            (target := folder / ENDPOINTS_FILES / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(made.report / name, target)
-    if not made.scores:  # it has every prompt and answer, and nothing more is read from it
-        (made.report / result.EVENTS).unlink()
-    return read_json(Files(str(folder / ENDPOINTS_FILES)), result.SUMMARY)
+def _keep(point: Point, made: ClientResult, folder: Path) -> Fields:
+    """Move the client's files to where the store vouches for them, and give its summary."""
+    kept = made.report.rename(folder / POINT_FILES)
+    if point.kind != PERFORMANCE:  # it has every prompt and answer, and is never uploaded
+        (kept / result.EVENTS).unlink()
+    return read_json(Files(str(kept)), result.SUMMARY)
