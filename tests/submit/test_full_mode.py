@@ -9,6 +9,7 @@ from mlperf_check import check
 from mlperf_submit.campaign import plan
 from mlperf_submit.engines.stand_in import VERSION
 from mlperf_submit.errors import BadInput, NotReady, RunFailed
+from mlperf_submit.packaging.waive import Request
 from mlperf_submit.scoring import sentences
 from tests.support.servers import free_port
 from tests.support.small import served, shrink
@@ -78,7 +79,7 @@ def test_a_run_within_its_limits_that_is_invalid_says_why(real):
 
 
 @pytest.mark.whole_campaign
-def test_a_missed_accuracy_target_is_repeated_only_when_asked(real):
+def test_a_missed_accuracy_target_stands_until_it_is_repeated_or_waived(real):
     shrink(real, accuracy={"ROUGE2": {"reference": 99}})
     for asked, attempts in ((False, 1), (False, 1), (True, 2)):
         with pytest.raises(RunFailed, match="accuracy misses its target: ROUGE2 is") as caught:
@@ -86,6 +87,15 @@ def test_a_missed_accuracy_target_is_repeated_only_when_asked(real):
         assert len([name for name in real.attempts() if "accuracy" in name]) == attempts
     assert "--retry-failed" in caught.value.fix
     assert not [name for name in real.attempts() if "performance" in name]
+
+    del real.benchmark["scenarios"]["Server"]
+    with served(real, max_num_seqs=16):
+        with pytest.raises(RunFailed, match="accuracy misses its target"):
+            real.submit_here([Request("AUD001", "Of another rule.")])
+        waivers = [Request("ACC001", "Agreed.", "llama3.1-8b/Offline"), Request("TREE004", "Too.")]
+        done = real.submit_here(waivers).package
+    errors = {f.code: f.waiver for f in done.findings if f.severity == "error"}
+    assert (done.is_ready, errors) == (True, {"ACC001": "Agreed.", "TREE004": "Too."})
 
 
 def test_a_fault_shows_in_the_trials_of_every_scenario_before_any_long_run(real):

@@ -7,8 +7,9 @@ from itertools import count
 
 import pytest
 
-from mlperf_check import check
+from mlperf_check import check, manifest
 from mlperf_check.tarball import unpack
+from mlperf_submit.engines.kubernetes.remote import folder_for
 from mlperf_submit.errors import BadInput
 from mlperf_submit.packaging.descriptions import Described, join_descriptions
 from mlperf_submit.packaging.documents import Version, join_documents
@@ -155,7 +156,7 @@ def test_a_later_result_wins_whole_only_on_request(team):
     assert "| whisper Offline | 12 |" in team.text(f"{DOCUMENTS}/bandwidth.md")
     assert [(d.change, d.before, d.after) for d in done.since.differences[:2]] == [
         ("replaced", "1,000 tokens/s", "1,200 tokens/s"),
-        ("changed", "vLLM 0.23; vLLM 0.22", "vLLM 0.23; vLLM 0.24"),
+        ("changed", "vLLM 0.22; vLLM 0.23", "vLLM 0.23; vLLM 0.24"),
     ]
 
 
@@ -318,7 +319,7 @@ def two(field, a, b):
 )
 def test_software_wording_and_noise_are_no_difference_of_hardware(field, a, b, joined):
     found = two(field, a, b)
-    expected = {None: f"{a}; {b}", "a": a}.get(joined, joined)
+    expected = {None: "; ".join(sorted((a, b))), "a": a}.get(joined, joined)
     assert (found.values[field], found.conflicts) == (expected, [])
 
 
@@ -365,3 +366,9 @@ def test_any_documents_join_in_any_order_and_lose_no_line(seed):
     whole = Version(joined, {system for one in versions for system in one.systems})
     for replaces in (False, True):
         assert join_documents([whole, pick(versions)], replaces=replaces) == joined
+
+
+def test_a_tarball_from_a_jobs_emptied_volume_overwrites_none_here(tmp_path):
+    (uploaded := tmp_path / "Acme.tar.gz").write_bytes(b"uploaded")
+    assert folder_for({uploaded.name: manifest.sha256(uploaded)}, tmp_path) == tmp_path
+    assert folder_for({uploaded.name: "1" * 64}, tmp_path) == tmp_path / "11111111"

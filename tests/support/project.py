@@ -89,10 +89,11 @@ class Project:
     def submit(self, *arguments, env=None):
         return self.run("submit", self.save(), *arguments, env=env)
 
-    def submit_here(self, **options):
+    def submit_here(self, waivers=(), **options):
         """In this process, where a test's patches apply."""
         workdir = self.store.parent
-        return submit({workdir: self.load()}, workdir, Options(), Progress(), **options)
+        packing = Options(waivers=waivers)
+        return submit({workdir: self.load()}, workdir, packing, Progress(), **options)
 
     def report(self, command, *arguments):
         done = self.run(command, self.save(), "--format=json", *arguments)

@@ -1,7 +1,7 @@
 """Makes the runs that the store lacks, cheapest first, and judges each one as it ends."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -21,7 +21,7 @@ from mlperf_submit.checklist import Checklist
 from mlperf_submit.engines import flag_check
 from mlperf_submit.errors import Error
 from mlperf_submit.progress import duration
-from mlperf_submit.runs import PERFORMANCE, PROBE
+from mlperf_submit.runs import PERFORMANCE, PROBE, Place
 from mlperf_submit.store.records import Judged, Judgement
 from mlperf_submit.store.runs import Attempt
 from mlperf_submit.store.status import Packed, Status
@@ -33,6 +33,7 @@ class Executor:
     status: Status = field(default_factory=Status)
     this_machine: bool = False  # whether runs may be made on other hardware than the store's
     packed: Packed | None = None  # what came of packaging its runs
+    waived: Collection[Place] = ()  # the runs whose failed verdict is left to the check
     _ready: set[str] = field(default_factory=set)  # the set-ups whose engines are installed
 
     @property
@@ -166,6 +167,9 @@ class Executor:
             if attempt and judgement and has_failed and run.place not in self.plan.repeats:
                 failed.append((run, attempt, judgement))
         for run, attempt, judgement in failed:
+            if run.place in self.waived:
+                self.runner.progress.note(f"warning: {run.name} {judgement.note}, under a waiver.")
+                continue
             if not retry_failed or attempt.is_imported:
                 raise reruns.failed_verdict(self.plan, run, attempt, judgement, self.workdir)
             if run.scenario.setup not in self._ready:

@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,6 +12,7 @@ from mlperf_check import layout, manifest
 from mlperf_submit.campaign import rehearsal, team
 from mlperf_submit.campaign.contents import contents_of
 from mlperf_submit.campaign.reporting import of_campaigns
+from mlperf_submit.campaign.runs import PlannedRun
 from mlperf_submit.campaign.session import open_campaign, summarising
 from mlperf_submit.config import System
 from mlperf_submit.config.secrets import variables_of
@@ -19,8 +20,10 @@ from mlperf_submit.packaging.official import require_checker
 from mlperf_submit.packaging.package import Options, Package, package
 from mlperf_submit.packaging.revisions import free_name
 from mlperf_submit.packaging.tree import Contents, assemble
+from mlperf_submit.packaging.waive import Request
 from mlperf_submit.progress import Progress
 from mlperf_submit.report.page import write_page
+from mlperf_submit.runs import ACCURACY, Place
 from mlperf_submit.store.status import Packed
 
 
@@ -57,6 +60,7 @@ def submit(
         ]
         for executor in executors:
             stack.enter_context(summarising(executor))
+            executor.waived = _waived(executor.plan.runs, options.waivers)
         if len(executors) > 1:  # a fault in the last must not wait for the runs of the first
             found = team.differences([executor.plan for executor in executors])
             sum((e.problems(e.plan.runs) for e in executors), found).require_none()
@@ -93,6 +97,19 @@ def submit(
     page = layout.report_of(done.tarball or free_name(tarball))  # an earlier one keeps its own
     write_page(of_campaigns(list(systems)), page)
     return Submission(contents, done, page)
+
+
+def _waived(runs: Sequence[PlannedRun], requests: Sequence[Request]) -> set[Place]:
+    """Find the runs that may fail under these waivers. The check decides whether they do."""
+    names = {name for run in runs for name in run.place}
+    found = set()
+    for request in requests:
+        named = names.intersection(request.path.split("/"))
+        for run in runs:
+            family = "ACC" if run.kind == ACCURACY else "AUD"
+            if request.code.startswith(family) and named <= set(run.place):
+                found.add(run.place)
+    return found
 
 
 def _checkout(contents: list[Contents], progress: Progress) -> Path | None:

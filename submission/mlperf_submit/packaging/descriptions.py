@@ -149,7 +149,8 @@ def _one_value(name: str, system: str, values: Iterable[Any]) -> Any:
     if name in (*_COUNTS, *_NOT_HARDWARE) or len(set(map(_words, stated))) == 1:
         return stated[0]
     parts: dict[tuple[str, ...], str] = {}
-    for part in (part for value in stated for part in str(value).split(_SEPARATOR)):
+    texts = sorted(map(str, stated))  # so that the order stays when a result is withdrawn
+    for part in (part for text in texts for part in text.split(_SEPARATOR)):
         parts.setdefault(_words(part), part)
     return _SEPARATOR.join(parts.values())
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from mlperf_check.manifest import sha256
 from mlperf_submit.config import System
 from mlperf_submit.engines.kubernetes import census, job, ownership, rollout
 from mlperf_submit.engines.kubernetes.client import Cluster, Refused
@@ -161,13 +162,27 @@ class RemoteCampaign:
         output = read(job.OUTPUT).decode() if job.OUTPUT in listed else ""
         # Only what this command wrote: each file that it names, and those that go with it.
         stems = tuple(file.partition(".tar.gz")[0] for file in listed if f"/{file}" in output)
-        for file in (file for file in listed if file.startswith(stems)):
+        wanted = {file: listed[file][1] for file in listed if file.startswith(stems)}
+        folder = folder_for(wanted, folder)
+        for file in wanted:
             folder.mkdir(parents=True, exist_ok=True)
             write_atomically(folder / Path(file).name, read(file))
             here = str((folder / file).absolute())
             is_json = output.startswith("{")
             output = output.replace(str(there / file), json.dumps(here)[1:-1] if is_json else here)
         return output
+
+
+def folder_for(digests: Mapping[str, str], folder: Path) -> Path:
+    """Choose where fetched files go. A tarball that is here may be the one that was uploaded.
+
+    The Job gives a new tarball a new name, unless its volume has been emptied since.
+    """
+    for name, digest in digests.items():
+        here = folder / name
+        if name.endswith(".tar.gz") and here.exists() and sha256(here) != digest:
+            return folder / digest[:8]
+    return folder
 
 
 def _has_ended(found: Manifest) -> bool:
