@@ -1,6 +1,6 @@
 """`python -m tests.endpoints_client CHECKOUT_OF_MLCOMMONS_ENDPOINTS [record] [campaign] [vision]`
 
-Runs the real client. `record` writes what the stand-in is held to, `campaign` rehearses Llama 3.1 8B
+Runs the real client. `record` writes what the stand-in is held to, `campaign` rehearses Llama
 on the stand-in server, and `vision` rehearses Qwen3-VL on real vLLM with a small model.
 """
 

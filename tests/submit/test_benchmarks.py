@@ -113,8 +113,8 @@ def test_whisper_gives_characters_and_counts_tokens(project):
 
 
 def test_qwen_gives_text(project):
-    simulate(project, "v6.1", "qwen3-vl-235b-a22b", "Interactive")
-    assert json.loads(logged(project, "Interactive")[1])["category"] == "Home > Kitchen > Mugs"
+    simulate(project, "v6.1", "qwen3-vl-235b-a22b", "Server")
+    assert json.loads(logged(project, "Server")[1])["category"] == "Home > Kitchen > Mugs"
 
 
 def test_another_model_in_the_open_division(project):

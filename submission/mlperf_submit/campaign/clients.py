@@ -29,7 +29,7 @@ def client_of(system: System, scale: Scale) -> Client:
     if system.mode is Mode.SIMULATION:
         return replace(STAND_IN, shape=Shape(is_v1=False, finds_steady_state=False))
     client = open_client(system.endpoints_checkout, is_exact=scale.is_exact)
-    if client.shape.is_v1 and scale.is_exact:
+    if client.shape.is_v1:
         raise NotReady(
             "This client is too new for MLPerf Inference: its config.yaml has no min_duration_ms, "
             "which MLCommons' checker asks for.",

@@ -173,8 +173,9 @@ def read_events(folder: Path) -> Events:
                     errors, first_error = errors + 1, first_error or _cause(event)
                 elif event.event_type == "session.start_performance_tracking":
                     timed_from = event.timestamp_ns
-                    if issued:
-                        warm_up = WarmedUp(issued, completed, (timed_from - began) / 1e9)
+                    if issued:  # it waits for a warm-up's answers, and logs only those that fail
+                        warm_up = WarmedUp(issued, issued - errors, (timed_from - began) / 1e9)
+                        completed = issued
     except (OSError, msgspec.DecodeError, UnicodeDecodeError) as error:
         fix = f"The client keeps that log in /dev/shm, so check the room there. {RUN_AGAIN}"
         raise Breakdown(f"The client's event log cannot be read: {error}.", fix, path) from None

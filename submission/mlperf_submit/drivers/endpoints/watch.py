@@ -12,10 +12,11 @@ from mlperf_submit.engines.base import Service
 from mlperf_submit.engines.counters import generated_tokens
 from mlperf_submit.progress import Step, duration
 
-# Its progress bar drops the total once a warm-up has taken the count past it.
+# Its progress bar drops the total once repeated trajectories take the count past it.
 _BAR = re.compile(r"\(Streaming: \w+\):.*?(\d+)(?:/(\d+)|it) \[([^]]*)\]")
 _ERRORS = re.compile(r"errors=(\d+)")
 _PHASE = re.compile(r"Starting phase: (.*) \(\w+\)|Phase .* complete: ")
+_WARM_UP = "warmup"
 _TOOL_SECONDS = 900  # for which an agent may rightly wait between two turns
 
 
@@ -52,6 +53,8 @@ class Watch:
         if not self.phase:
             return None
         waiting = self._run.load.concurrency or max(1, self.total - self.completed)
+        if self._run.warm_up and self.phase == _WARM_UP:  # of whose answers the bar shows none
+            waiting = self._run.warm_up.requests
         status = Status(
             issued=self.completed + waiting,
             completed=self.completed,
@@ -65,15 +68,19 @@ class Watch:
             if int(bar[1]) > self.completed:
                 self.completed, self._heard_at = int(bar[1]), now
             if bar[2]:
-                self.total = int(bar[2]) + (self._run.warm_up.requests if self._run.warm_up else 0)
+                self.total = int(bar[2])
             if errors := _ERRORS.search(bar[3]):
                 self.errors = int(errors[1])
         if phase := _PHASE.search(line):
-            self.phase, self._heard_at, self._began = phase[1], now, self._began or now
+            self.phase, self._heard_at = phase[1], now
+            if not self.completed:
+                self._began = now
 
     def _line(self, now: float) -> str:
         if not self.phase:
             return "the client is counting and scoring" if self._began else "the client is starting"
+        if self.phase == _WARM_UP:
+            return "warming up"
         if not 0 < self.completed <= self.total:
             return f"{self.phase}: {self.completed:,} samples"
         left = (self.total - self.completed) * (now - self._began) / self.completed

@@ -38,6 +38,7 @@ class Phase:
     dataset: Json
     rows: Sequence[Json]
     answers: list[Answer] = field(default_factory=list)
+    is_warm_up: bool = False
 
 
 class Session:
@@ -67,7 +68,7 @@ class Session:
                     await self._phase(phase.dataset["name"], "accuracy", phase, self._count(phase))
                     continue
                 if warm_up := self._settings.get("warmup"):
-                    unmeasured = Phase(phase.dataset, phase.rows)
+                    unmeasured = Phase(phase.dataset, phase.rows, is_warm_up=True)
                     await self._phase("warmup", "warmup", unmeasured, warm_up["n_requests"])
                 self._event("session.start_performance_tracking")
                 await self._phase("performance", "performance", phase, self._count(phase))
@@ -159,6 +160,8 @@ class Session:
         except (aiohttp.ClientError, ValueError) as error:
             answer.has_failed, answer.text, self._errors = True, "", self._errors + 1
             self._event("error.generic", sample, ["ErrorData", type(error).__name__, str(error)])
+        if phase.is_warm_up:
+            return
         answer.ended = time.monotonic_ns()
         answer.tokens = len(self._tokenizer.encode(answer.text, add_special_tokens=False))
         end = {"finish_reason": answer.finish_reason} if answer.finish_reason else {}
