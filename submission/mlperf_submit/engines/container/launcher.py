@@ -63,6 +63,8 @@ class ContainerLauncher(Launcher):
         secrets = {name: os.environ[name] for name in self.config.pass_env}
         orders = {"secrets": secrets, "vendor": place.devices.vendor, "gpus": place.devices.handles}
         orders["compiled"] = str(_COMPILED)
+        if any(Path(mount).is_relative_to(Path.cwd()) for mount in self.config.mounts):
+            orders["folder"] = str(Path.cwd())  # so that a flag can name one by a relative path
         Path(hub.HF_HUB_CACHE).mkdir(parents=True, exist_ok=True)
         with (
             connect(self.config.runtime) as runtime,
