@@ -10,6 +10,7 @@ import-linter contract keeps it out of the others.
 - `endpoints`, `caching_audit`: the same for the endpoints format, and its audit test.
 - `subjects`, `tarball`, `manifest`: finding the results in a tree, and verifying a tarball.
 - `waivers`: the errors that a tree was packaged with.
+- `verify_manifest` of `engine`: the same for a tree that another checker judges.
 - `render`, and `RULES` of `rules`: showing reports and rules.
 """
 

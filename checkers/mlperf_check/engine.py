@@ -156,6 +156,14 @@ def check(
     return Report(round_.name, tuple(verdicts), with_waivers(runner.findings, waivers))
 
 
+def verify_manifest(root: Path, given: Path, manifest: Path | None) -> tuple[Finding, ...]:
+    """Hold the files at `root` to a manifest: the one named, or one beside the `given` tarball."""
+    runner = _RuleRunner((), ())
+    if listing := _manifest(given, manifest):
+        runner.passes(books.packed_rule, Packed(Files(str(root)), given, listing))
+    return runner.findings
+
+
 def _manifest(path: Path, named: str | os.PathLike[str] | None) -> Path | None:
     if named is not None:
         return Path(named)

@@ -65,10 +65,12 @@ def describe(files: Files, tarball_sha256: str) -> Manifest:
     hashes = {}
     runs = dict[str, str]()
     waivers = []
-    for division in layout.DIVISIONS:
+    divisions = [division for division in layout.DIVISIONS if files.folder(division)]
+    for division in divisions:
         for name in files.folders(division):
             waivers += read_waivers(files, layout.SubmitterDir(division, name))
-        for path in files.every_file(division):
+    for top in divisions or files.folders(""):  # an Endpoints bundle begins at its organisation
+        for path in files.every_file(top):
             hashes[path] = sha256(Path(files.root, path))
             if path.endswith(layout.RUN_RECORDS) and path.count("/") == 3:
                 records = files.json(path)[0].items()

@@ -70,6 +70,12 @@ def figures_table(report: Report) -> str:
     return columns(rows)
 
 
+def rule_of(finding: Finding) -> Rule:
+    """A code that is not ours is one of MLCommons' checker for Endpoints bundles."""
+    theirs = f"The rule {finding.code} of MLCommons' checker for MLPerf Endpoints."
+    return RULES.get(finding.code) or Rule(finding.code, finding.section, finding.fix, theirs)
+
+
 def findings_list(findings: Iterable[Finding], *, every: bool = True) -> str:
     """List the findings by rule. The errors come last, so that they stay on the screen."""
 
@@ -80,8 +86,9 @@ def findings_list(findings: Iterable[Finding], *, every: bool = True) -> str:
     for (_, code), found in groupby(sorted(findings, key=group), group):
         same = list(found)
         shown = same if every else same[: _SHOWN[same[0].severity]]
-        rule = RULES[code]
-        lines = [f"{same[0].severity} {code} ({rule.section}). Required: {rule.summary}"]
+        rule = rule_of(same[0])
+        required = f" Required: {rule.summary}" if code in RULES else ""
+        lines = [f"{same[0].severity} {code} ({rule.section}).{required}"]
         for fix, sharing in groupby(shown, lambda finding: finding.fix):
             for f in sharing:
                 lines += [f"  {f.path}{f':{f.line}' if f.line else ''}", f"    {f.message}"]
@@ -131,13 +138,14 @@ def figure_as_json(figure: Figure) -> Json:
 
 def as_sarif(report: Report, base: str) -> Json:
     """Write the findings in SARIF 2.1.0. `base` is the tree's path in its repository."""
-    codes = sorted({finding.code for finding in report.findings})
+    found = {finding.code: rule_of(finding) for finding in report.findings}
+    codes = sorted(found)
     rules = [
         {
             "id": code,
-            "shortDescription": {"text": RULES[code].summary},
-            "fullDescription": {"text": RULES[code].explanation},
-            "help": {"text": f"{RULES[code].fix} ({RULES[code].section})"},
+            "shortDescription": {"text": found[code].summary},
+            "fullDescription": {"text": found[code].explanation},
+            "help": {"text": f"{found[code].fix} ({found[code].section})"},
         }
         for code in codes
     ]

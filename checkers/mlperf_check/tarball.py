@@ -6,7 +6,8 @@ import shutil
 import tarfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 
@@ -44,6 +45,16 @@ def unpacked(tarball: Path) -> Iterator[Path]:
     with TemporaryDirectory(prefix="mlperf-check-") as scratch:
         unpack(tarball, Path(scratch))
         yield Path(scratch)
+
+
+def names(tarball: Path) -> Iterator[str]:
+    """The entries' names, as far as they can be read. `unpack` says what is wrong with the rest."""
+    with suppress(*_DAMAGE), tarfile.open(tarball, tarinfo=_Entry) as tar:
+        size = 0
+        for member in islice(tar, MAX_ENTRIES):
+            yield member.name
+            if (size := size + max(0, member.size)) > MAX_BYTES:
+                return
 
 
 def unpack(tarball: Path, folder: Path) -> None:

@@ -97,7 +97,8 @@ def _explained(error: Exception) -> Error:
     if isinstance(error, Error):
         return error
     if isinstance(error, ModuleNotFoundError):
-        return NotReady(f"This command needs the module {error.name}.", _how_to_get_the_extra())
+        said = (*getattr(error, "__notes__", ()), f"This command needs the module {error.name}.")
+        return NotReady(" ".join(said), _how_to_get_the_extra())
     if isinstance(error, OSError):
         return NotReady(f"{error}.", "Check the path, its permissions and the free disk space.")
     fix = f"This is a bug. Run again with {_TRACEBACK_VARIABLE}=1 and report the output."

@@ -10,6 +10,7 @@ import click
 import mlperf_check
 from mlperf_check import render
 from mlperf_submit.cli import options, show
+from mlperf_submit.suites.endpoints.recognise import is_a_bundle
 
 # The flags of MLCommons' checker, so that a script can call either. These waive rules:
 _WAIVERS = {
@@ -83,7 +84,8 @@ def check(
 ) -> None:
     """Check a submission tree, a submitter's folder or a tarball.
 
-    It also takes the flags of MLCommons' checker.
+    It also takes the flags of MLCommons' checker. An MLPerf Endpoints bundle is recognised, and
+    is judged by MLCommons' checker for that suite.
 
     \b
     Example:
@@ -94,17 +96,22 @@ def check(
     given = path or official_path or "."
     waived = (codes for flag, codes in _WAIVERS.items() if waivers[flag[2:].replace("-", "_")])
     ignore += tuple(code for codes in waived for code in codes)
-    report = mlperf_check.check(
-        given,
-        round=round_name,
-        submitter=submitter,
-        select=select,
-        ignore=ignore,
-        manifest=manifest,
-    )
+    if is_a_bundle(Path(given)):
+        if csv_file:
+            raise click.UsageError("--csv has the columns of Inference. Use --format json.")
+        report, base = _check_bundle(Path(given), round_name, submitter, select, ignore, manifest)
+    else:
+        report = mlperf_check.check(
+            given,
+            round=round_name,
+            submitter=submitter,
+            select=select,
+            ignore=ignore,
+            manifest=manifest,
+        )
+        base = _root_of(given, report)
     failed = bool(report.errors or (strict and report.findings))
 
-    base = _root_of(given, report)
     match output_format:
         case "json":
             show.print_json(render.as_json(report))
@@ -120,6 +127,35 @@ def check(
     if official_path:
         _official_summary(report, failed)
     sys.exit(failed)
+
+
+def _check_bundle(
+    path: Path,
+    round_name: str | None,
+    submitter: str | None,
+    select: tuple[str, ...],
+    ignore: tuple[str, ...],
+    manifest: Path | None,
+) -> tuple[mlperf_check.Report, str]:
+    """Ask MLCommons' checker about an Endpoints bundle. Also gives where the paths begin."""
+    try:
+        from mlperf_submit.suites.endpoints.checking import check_bundle, top_of
+    except ModuleNotFoundError as error:
+        error.add_note("This is an MLPerf Endpoints bundle, which MLCommons' checker judges.")
+        raise
+    from mlperf_submit.progress import Progress
+    from mlperf_submit.suites.endpoints.rules import load_rules
+
+    report = check_bundle(
+        path,
+        Progress(),
+        rules=load_rules(round_name) if round_name else None,
+        submitter=submitter,
+        select=select,
+        ignore=ignore,
+        manifest=manifest,
+    )
+    return report, "." if path.is_file() else str(top_of(path))
 
 
 def _root_of(given: str, report: mlperf_check.Report) -> str:

@@ -200,6 +200,15 @@ def _official_log(tarball: Path) -> Path:
     return tarball.with_name(f"{tarball.name}.official.log")
 
 
+def publish(draft: Path, wanted: Path, listing: Manifest) -> Path:
+    """Give a checked tarball a free name, unless a revision has its content. Gives its path."""
+    if written := revisions.with_same_content(wanted, listing):
+        _restore_listing(written, listing)
+    else:
+        _publish(draft, written := revisions.free_name(wanted), listing)
+    return written
+
+
 def _publish(draft: Path, tarball: Path, listing: Manifest) -> None:
     """Put the tarball in place, so that it never stands beside a removed one's manifest."""
     tarball.parent.mkdir(parents=True, exist_ok=True)

@@ -199,7 +199,9 @@ def drafter_problem(
     if not (listed := approved_drafter(rules, model, revision)):
         given = f"{repository} at {revision}" if revision else f"{repository}, with no revision,"
         choices = " or ".join(f"{name} at {one.revision}" for name, one in drafters.items())
-        fix = f"Use {choices}. If yours is newly approved, add it in a file that extends {BUILT_IN}."
+        fix = (
+            f"Use {choices}. If yours is newly approved, add it in a file that extends {BUILT_IN}."
+        )
         return BadInput(f"{given} is not an approved drafter for {model}.", fix)
     if cohort < (first := later(drafters[listed].approved, rules.cohorts.drafter_lead)):
         message = f"{listed} can be used from cohort {first}, and this is for {cohort}."
