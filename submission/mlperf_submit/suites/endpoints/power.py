@@ -299,8 +299,10 @@ def _scale_out(
         sources.ask(("scale_out", "switches"), message, "with all of the switches")
     listed = _listed(defaults.switches, switches.model)
     default = getattr(defaults.switches[listed], given.cabling) if listed else None
-    keys, what = ("scale_out", "switches", "switch"), f"the network switch, {switches.model}"
-    each = sources.figure(keys, what, switches.switch, default, "D.4")
+    what = f"the network switch, {switches.model}"
+    each = sources.figure(
+        ("scale_out", "switches", "switch"), what, switches.switch, default, "D.4"
+    )
     network = {
         "present": True,
         "cabling": given.cabling,
