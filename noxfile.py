@@ -149,8 +149,8 @@ def lock(session: nox.Session) -> None:
         f"{PACKAGE}/engines/container/audio.lock": ("requirements/audio.in", *beside_vllm),
         f"{PACKAGE}/compression/llm-compressor.lock": ("requirements/llm-compressor.in",),
         f"{PACKAGE}/scoring/reference.lock": ("requirements/reference.in",),
-        f"{PACKAGE}/drivers/endpoints/rouge.lock": ("requirements/endpoints-rouge.in", "--no-deps"),
         f"{PACKAGE}/suites/endpoints/checker.lock": ("requirements/endpoints-checker.in",),
+        f"{PACKAGE}/drivers/endpoints/rouge.lock": ("requirements/endpoints-rouge.in", "--no-deps"),
         **loadgen,
     }.items():
         session.run(

@@ -52,7 +52,7 @@ class Judgement:
 
 
 def version() -> str:
-    return re.findall(rf"^{PACKAGE}==(\S+)", _LOCK.read_text(), re.MULTILINE)[0]
+    return str(re.findall(rf"^{PACKAGE}==(\S+)", _LOCK.read_text(), re.MULTILINE)[0])
 
 
 def folder() -> Path:
@@ -116,7 +116,7 @@ def judge(top: Path, roots: Sequence[Path], rules: Rules | None, progress: Progr
         data = [str(path) for path in write_data(rules, scratch).values()] if rules else ["", ""]
         request.write_text(json.dumps({"roots": [str(r.absolute()) for r in roots], "data": data}))
         # -I, since the Inference checker has a package of the same name.
-        command = [python, "-I", "-X", "utf8", _PROGRAM, request, answer]
+        command: list[str | Path] = [python, "-I", "-X", "utf8", _PROGRAM, request, answer]
         env = {key: value for key, value in os.environ.items() if key != TOKEN_VARIABLE}
         with spawn(command, scratch / "log", env, Path.cwd()) as child:
             if child.process.wait():
@@ -124,7 +124,8 @@ def judge(top: Path, roots: Sequence[Path], rules: Rules | None, progress: Progr
                 fix = "One of the bundle's files is not as its tool wrote it. Use the original."
                 raise BadInput(f"MLCommons' checker stopped on this bundle: {cause}", fix)
         said = json.loads(answer.read_text())
-    findings, points = [], {}
+    findings = []
+    points: dict[str, tuple[Figure, ...]] = {}
     for root, bundle in zip(roots, said["bundles"], strict=True):
         findings += [_finding(found, top, root) for found in bundle["findings"]]
         points |= {os.path.relpath(p, top): _figures(f) for p, f in bundle["points"].items()}
