@@ -14,7 +14,7 @@ from mlperf_submit.errors import BadInput
 from mlperf_submit.suites.endpoints import placement
 from mlperf_submit.suites.endpoints.goal import Choices, Load
 from mlperf_submit.suites.endpoints.measurement import Measurement
-from mlperf_submit.suites.endpoints.probes import LEAST_C_MAX, Estimate, ceiling
+from mlperf_submit.suites.endpoints.probes import Estimate, ceiling
 from mlperf_submit.suites.endpoints.regions import (
     LEAST_POINTS,
     MOST_POINTS,
@@ -188,7 +188,7 @@ def _curves(estimate: Estimate, choices: Choices) -> Iterator[Curve]:
     if choices.is_listed:
         yield choices.curve(load, choices.points)
         return
-    level = min(max(estimate.level, LEAST_C_MAX), ceiling(load, choices))
+    level = min(estimate.c_max, ceiling(load, choices))
     c_max = choices.c_max or max({level, *choices.fixed})
     options = list(_placements(choices, [c_max]))
     if not options and not choices.c_max:  # end at the user's highest, or make room above it
@@ -267,7 +267,7 @@ def _hours(hours: float) -> str:
 def _notes(estimate: Estimate, plan: CurvePlan) -> Iterator[str]:
     load, c_max = estimate.load, plan.curve.c_max
     share = estimate.system_tps(c_max) / estimate.system_tps(estimate.peak)
-    if share < 0.97:
+    if share < 0.97 and c_max != estimate.c_max:
         yield f"The highest point gives about {share:.0%} of the throughput at {estimate.peak:,}."
     elif c_max >= estimate.level and not estimate.has_levelled:
         yield f"Throughput had not levelled off at {estimate.probed[-1]:,}, the highest probe."

@@ -19,6 +19,9 @@ _LEVEL = 0.98  # of the best throughput, which the highest point reaches
 _FLAT = 1.05  # throughput has levelled off when twice the users give less than this
 _STEEP = 1.7  # while they give more than this, the next probe has four times as many
 _NARROW = 1.2  # probes this close are not divided
+_CLIFF = 0.93  # throughput has fallen, by more than noise, when it is this share of its peak
+_AGENTIC_REACH = 0.75  # the share of a long run's context that an agentic probe builds up
+_QUEUE = 0.3  # a request that waits for this share of its time has met a full engine
 _LOWEST_PROBE = 4
 
 
@@ -41,9 +44,10 @@ class Estimate:
         self.answer_tokens = sum(r.output_tokens for r in runs) / sum(r.requests for r in runs)
         latest = {run.concurrency: run for run in runs}
         self.probed = sorted(latest)
+        self._runs = [latest[concurrency] for concurrency in self.probed]
         # Seconds for each of a user's tokens, which grow about in line with the users.
-        self._with_waits = [self._token_seconds(latest[c]) for c in self.probed]
-        speeds = (latest[c].interactivity(load.is_agentic) for c in self.probed)
+        self._with_waits = [self._token_seconds(run) for run in self._runs]
+        speeds = (run.interactivity(load.is_agentic) for run in self._runs)
         self._as_scored = [
             1 / speed if speed else seconds
             for speed, seconds in zip(speeds, self._with_waits, strict=True)
@@ -73,8 +77,34 @@ class Estimate:
 
     @property
     def has_levelled(self) -> bool:
-        top = self.probed[-1]
-        return top >= 2 * self.probed[0] and self.gain_up_to(top) < _FLAT
+        """Whether more users gave no more throughput, or only joined a queue."""
+        first, last = self._runs[0], self._runs[-1]
+        if last.concurrency < 2 * first.concurrency:
+            return False
+        waited = (last.ttft_p50_ms - first.ttft_p50_ms) / 1000
+        is_queued = waited > _QUEUE * self._with_waits[-1] * self.answer_tokens
+        return is_queued or self.gain_up_to(last.concurrency) < _FLAT
+
+    @property
+    def has_cliff(self) -> bool:
+        """Whether throughput falls beyond its peak, as when the KV cache is full."""
+        least = min(self.system_tps(c) for c in self.probed if c >= self.peak)
+        return least < _CLIFF * self.system_tps(self.peak)
+
+    @property
+    def c_max(self) -> int:
+        """Where throughput levels off, or before that if it falls afterwards.
+
+        A long run meets a cliff sooner than a probe, in which the longest contexts never build up.
+        The more of a probe's time goes to its last answers, the more of those there are.
+        """
+        reach = 1.0
+        if self.has_cliff and self.load.is_agentic:
+            reach = _AGENTIC_REACH
+        elif self.has_cliff:
+            run = self._runs[self.probed.index(self.peak)]
+            reach = min(1, max(0.5, run.system_tps / self.system_tps(self.peak)))
+        return max(LEAST_C_MAX, round(reach * self.level))
 
     def gain_up_to(self, concurrency: int) -> float:
         """The throughput there, over that with half the users."""
@@ -89,7 +119,8 @@ class Estimate:
             return run.concurrency / run.system_tps
         later_tokens = max(0, self.answer_tokens - 1)
         answer_ms = run.ttft_p50_ms + run.tpot_p50_ms * max(1, later_tokens)
-        return answer_ms / 1000 / self.answer_tokens
+        # The mean shows a queue that most of a short run's requests were too early to meet.
+        return max(answer_ms / 1000 / self.answer_tokens, run.request_seconds / run.output_tokens)
 
     def _between(self, values: Sequence[float], concurrency: int) -> float:
         """Below the probes, no user is any faster. Above them, throughput is no higher."""
@@ -120,6 +151,8 @@ def next_probe(load: Load, choices: Choices, probes: Sequence[Measurement]) -> P
     concurrency = None
     if not choices.is_listed and len(done - set(choices.points)) < MOST_PROBES:
         concurrency = _explored(estimate, choices, choices.c_max or ceiling(load, choices))
+    if len(probes) == 1 and probes[0].seconds < load.probe_seconds / 2:
+        concurrency = probes[0].concurrency  # nothing was known when that one was sized
     concurrency = concurrency or min(set(choices.points) - done, default=None)
     if concurrency is None:
         return None
@@ -142,13 +175,8 @@ def _explored(estimate: Estimate | None, choices: Choices, most: int) -> int | N
         return lowest
     level = estimate.level
     gaps = [(low, high) for low, high in pairwise(estimate.probed) if low < level <= high]
-    # Where throughput falls, as when the KV cache is full, the peak may be anywhere before that.
-    fallen = _LEVEL * estimate.system_tps(estimate.peak)
-    gaps += [
-        (low, high)
-        for low, high in pairwise(estimate.probed)
-        if low == estimate.peak and estimate.system_tps(high) < fallen
-    ]
+    if estimate.has_cliff and not estimate.load.is_agentic:  # the true peak may be anywhere before the next probe
+        gaps += [(low, high) for low, high in pairwise(estimate.probed) if low == estimate.peak]
     wide = [(low, high) for low, high in gaps if high > max(low * _NARROW, low + 1)]
     if not wide:
         return None
