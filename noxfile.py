@@ -20,7 +20,8 @@ COMMANDS = {  # each takes its arguments after --
     "fetch": "Download and verify all that the runs need: [SYSTEM]",
     "selftest": "Try this machine's accelerators with random weights",
     "status": "Show where a campaign stands: [SYSTEM]",
-    "run": "Make some of the runs: [SYSTEM] [--scenario NAME] [--kind KIND]",
+    "run": "Make some of the runs: [SYSTEM] [--scenario NAME] [--kind KIND] [--again]",
+    "choose": "Pick the attempt that counts: [SYSTEM] --scenario NAME --kind KIND --attempt N",
     "audit": "Run audit tests, or verify their logs: [SYSTEM] or --logs DIR --benchmark NAME",
     "score": "Score an accuracy log: LOG --benchmark NAME --data PATH",
     "import": "Copy another harness's logs into the store: SYSTEM LOGS...",
@@ -92,7 +93,7 @@ def flags(session: nox.Session) -> None:
 
 @nox.session(python=PYTHON, default=False)
 def full_length(session: nox.Session) -> None:
-    """Have MLCommons' checker judge full-length campaigns: -- INFERENCE_CHECKOUT [BENCHMARK...]"""
+    """Play a round at full length, for MLCommons' checker to judge: -- INFERENCE_CHECKOUT"""
     _with_a_checkout(session, "tests.full_length")
 
 
@@ -142,6 +143,7 @@ def lock(session: nox.Session) -> None:
         f"{PACKAGE}/engines/container/audio.lock": ("requirements/audio.in", *beside_vllm),
         f"{PACKAGE}/compression/llm-compressor.lock": ("requirements/llm-compressor.in",),
         f"{PACKAGE}/scoring/reference.lock": ("requirements/reference.in",),
+        f"{PACKAGE}/suites/endpoints/checker.lock": ("requirements/endpoints-checker.in",),
         **loadgen,
     }.items():
         session.run(

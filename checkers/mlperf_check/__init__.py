@@ -9,6 +9,8 @@ import-linter contract keeps it out of the others.
 - `loadgen_settings`, `audits`: whether settings took effect, and what an audit test must show.
 - `endpoints`, `caching_audit`: the same for the endpoints format, and its audit test.
 - `subjects`, `tarball`, `manifest`: finding the results in a tree, and verifying a tarball.
+- `waivers`: the errors that a tree was packaged with.
+- `verify_manifest` of `engine`: the same for a tree that another checker judges.
 - `render`, and `RULES` of `rules`: showing reports and rules.
 """
 

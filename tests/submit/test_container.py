@@ -1,9 +1,7 @@
 """The real Containerfile on real Podman, with the stand-in server inside."""
 
 import json
-import os
 import re
-import shlex
 import shutil
 import tarfile
 import uuid
@@ -12,14 +10,17 @@ from pathlib import Path
 import pytest
 
 from mlperf_submit.config import EngineConfig
-from mlperf_submit.config.lock import read_lock
+from mlperf_submit.config.lock import read_lock, read_lock_file
 from mlperf_submit.engines import software
+from mlperf_submit.engines.api import Api
 from mlperf_submit.engines.container.launcher import ContainerLauncher
 from mlperf_submit.processes import spawn
 from mlperf_submit.resources import REQUIREMENTS, bundled, copy_source
 from mlperf_submit.runs import Image
 from tests.support import podman as support
+from tests.support.auditor import Auditor, blocks
 from tests.support.podman import BASE
+from tests.support.project import write
 from tests.support.servers import wait_for
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("podman"), pytest.mark.timeout(900)]
@@ -76,7 +77,9 @@ def build(project, *options, env=None):
 
 
 def test_a_campaign_builds_serves_and_can_be_rebuilt_from_its_tarball(boxed, podman):
-    boxed.engine.update(pass_env=["MY_TOKEN"], shm_size="96m")
+    boxed.engine.update(pass_env=["MY_TOKEN"], shm_size="96m", mounts=["chat.jinja"])
+    (template := boxed.root / "chat.jinja").write_text("{{ messages }}")
+    boxed.engine["env"] = {"SHOWN_FILE": str(template)}
     done = boxed.submit(env={"MY_TOKEN": SECRET})
     assert done.returncode == 0, done.stderr
     assert podman.containers() == []
@@ -88,17 +91,26 @@ def test_a_campaign_builds_serves_and_can_be_rebuilt_from_its_tarball(boxed, pod
     files = [path for path in boxed.root.rglob("*") if path.is_file()]
     assert not [path for path in files if SECRET.encode() in path.read_bytes()]
     src = boxed.root / "review/closed/Acme/src"
-    assert read_lock(src / "box.lock") == read_lock(boxed.root / "system.lock")
+    (recipe,) = src.glob("box-*")
+    assert read_lock(recipe / "box.lock") == read_lock(boxed.root / "system.lock")
     described = json.loads((src.parent / "systems/box.json").read_text())
-    assert f"base image {read_lock(src / 'box.lock').base_image.reference}" in str(described)
+    assert f"base image {read_lock(recipe / 'box.lock').base_image.reference}" in str(described)
 
     first = build(boxed)
-    readme = (src / "llama3.1-8b/README.md").read_text()
-    assert first["id"] in readme
-    if bundle := os.environ.get("PIP_CERT") or os.environ.get("SSL_CERT_FILE"):
-        shutil.copy(bundle, src / "harness/requirements/ca.pem")
-    podman(*shlex.split(re.search("^podman (.*)", readme, re.M)[1]), "--no-cache", cwd=src)
-    assert build(boxed) == first
+    assert first["id"] in (recipe / "README.md").read_text()
+    auditor = Auditor(boxed, done.stdout.splitlines()[-1], boxed.root.with_name("auditor"))
+    auditor.env["MY_TOKEN"] = SECRET
+    _, rebuild, _ = auditor.skip_the_installation()
+    auditor.provide()
+    assert auditor.type(f"{rebuild.strip()} --no-cache") == first["image"]
+    assert first["id"].endswith(podman("inspect", "--format={{.Id}}", first["image"]))
+    result = auditor.top / "results/box/llama3.1-8b/Offline"
+    run, server, *_ = blocks(result / "README.md")
+    auditor.type(run, folder=result)
+    assert "{{ messages }}" in (auditor.recipe / "work/box/store/servers/1.log").read_text()
+    with auditor.serving(server, result) as url:
+        assert Api(url).version()
+    wait_for(lambda: not podman.containers())
     assert first["reproducible"]
     assert "ca.pem" not in podman("history", "--no-trunc", first["image"])
     assert "version" in podman("run", "--rm", "--network=none", first["image"], "--version")
@@ -223,12 +235,43 @@ OWN_VLLM = (
     " && cd lib/*/site-packages && mkdir vllm-1.dist-info"
     " && printf 'Name: vllm\\nVersion: 1' > vllm-1.dist-info/METADATA"
 )
+# Build steps make that an editable installation, whose command says what its package holds.
+EDITABLE_VLLM = {
+    "src/vllm/__init__.py": 'import os\nKERNEL = "stock"\nSTEP = os.environ["STEP"]',
+    "vllm": "#!/opt/vllm/bin/python\nimport os, sys, vllm\n"
+    'print(f"Kernel {vllm.KERNEL}, {vllm.STEP}, user {os.getuid()}", file=sys.stderr, flush=True)\n'
+    'os.execv("/usr/local/bin/vllm", sys.argv)',
+    "install.sh": "#!/bin/sh -e\ncd /opt/vllm\n"
+    "cp /team/vllm bin && echo /team/src > $(echo lib/*/site-packages)/editable.pth",
+}
+STEPS = "COPY . /team\nRUN /team/install.sh\nENV STEP=built\nUSER 2000"
+PATCH = """\
+--- a/vllm/__init__.py
++++ b/vllm/__init__.py
+@@ -1,3 +1,3 @@
+ import os
+-KERNEL = "stock"
++KERNEL = "tuned"
+ STEP = os.environ["STEP"]
+--- /dev/null
++++ b/tests/test_kernel.py
+@@ -0,0 +1 @@
++pass"""
 
 
-def test_a_base_gets_an_audio_library_and_its_python_runs_our_scripts(boxed, podman):
+@pytest.fixture
+def own_engine(boxed, podman):
+    """The keys for that vLLM, patched. Its tests share one image, which is slow to build."""
     steps = (f"FROM {BASE}", OWN_VLLM, "ENV PATH=/opt/vllm/bin:$PATH PYTHONPATH=/theirs")
     podman.derive(base := "localhost/test-base:own", *steps)
-    boxed.engine["base_image"] = base
+    write(boxed.root / "files", EDITABLE_VLLM)
+    write(boxed.root, {"steps": STEPS, "kernel.patch": PATCH})
+    changes = {"patches": ["kernel.patch"], "build_steps": "steps", "build_context": "files"}
+    return {"base_image": base, **changes}
+
+
+def test_a_base_gets_an_audio_library_and_its_python_runs_our_scripts(boxed, podman, own_engine):
+    boxed.engine.update(own_engine)
     built = build(boxed)
     image = Image(built["image"], built["id"], None, True, read_lock(boxed.root / "system.lock"))
     launcher = ContainerLauncher(EngineConfig(kind="container", runtime="podman"), image, "podman")
@@ -240,3 +283,38 @@ def test_a_base_gets_an_audio_library_and_its_python_runs_our_scripts(boxed, pod
     printed = podman("run", "--rm", "--network=none", "--entrypoint=python", image.tag, "-c", code)
     assert printed.startswith("/opt/mlperf-submit/repairs/") and "'/theirs'" in printed
     assert podman.containers() == []
+
+
+def test_two_benchmarks_on_two_bases_and_a_patch_that_is_seen_to_run(boxed, own_engine):
+    write(boxed.root, {"kernel.patch": PATCH.replace('"stock"', '"older"')})
+    boxed.only("Offline")
+    tuned = {"benchmark": "llama3.1-8b", "engine": own_engine}
+    boxed.file["benchmarks"]["tuned"] = boxed.benchmark | tuned
+    done = boxed.run("build", boxed.save(), "--benchmark=tuned")
+    assert done.returncode == 2, done.stderr
+    assert re.search(r"kernel.patch:3: .*Hunk 1 of vllm/__init__.py", done.stderr)
+    assert "no part of an installed vLLM: tests/test_kernel.py" in done.stderr
+
+    write(boxed.root, {"kernel.patch": PATCH.replace("\n", "\r\n")})
+    done = boxed.submit()
+    assert done.returncode == 0, done.stderr
+    assert "Running steps" not in done.stderr
+    logs = [log.read_text() for log in sorted(boxed.store.glob("servers/*.log"))]
+    assert ["Kernel tuned, built, user 2000" in log for log in logs] == [False, True]
+    assert "with 1 patch" in boxed.report("describe")["framework"]
+    built = build(boxed)["images"]
+    assert [(image["for"][0]["benchmark"], image["reproducible"]) for image in built] == [
+        *(("llama3.1-8b", True), ("tuned", False))
+    ]
+    locks = read_lock_file(boxed.root / "system.lock").locks
+    assert [lock.base_image.name for lock in locks] == [BASE, own_engine["base_image"]]
+
+    def stale(env=None):
+        runs = json.loads(boxed.run("plan", boxed.save(), "--format=json", env=env).stdout)["runs"]
+        return {run["benchmark"] for run in runs if run["state"] != "done"}
+
+    (boxed.root / "kernel.patch").rename(boxed.root / "renamed.patch")
+    own_engine["patches"] = ["renamed.patch"]
+    assert stale() == set()
+    write(boxed.root, {"renamed.patch": PATCH.replace("tuned", "other")})
+    assert stale({"PATH": str(boxed.root)}) == {"tuned"}  # as on a laptop with no runtime

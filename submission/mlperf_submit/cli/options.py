@@ -54,6 +54,15 @@ campaign = _together(
     click.option("--simulate", is_flag=True, help="Rehearse with a stand-in server and data."),
     workdir,
 )
+which_runs = _together(
+    click.option("--benchmark", metavar="NAME", help="Only this benchmark's runs."),
+    click.option("--scenario", metavar="NAME", help="Only this scenario's runs."),
+    click.option(
+        "--kind",
+        metavar="NAME",
+        help="Only performance, accuracy, or an audit test such as TEST06.",
+    ),
+)
 # For logs that are in no store. `benchmark_from` takes all these but --dtype.
 scoring = _together(
     click.option(
@@ -76,6 +85,24 @@ scoring = _together(
 packing = _together(
     click.option(
         "--infer", is_flag=True, help="Add the results that the rules allow to be inferred."
+    ),
+    click.option(
+        "--drop",
+        multiple=True,
+        metavar="PATH",
+        help="Leave out a result, a benchmark or a system, such as box/llama3.1-8b/Interactive.",
+    ),
+    click.option(
+        "--waive",
+        multiple=True,
+        metavar="CODE[:PATH]",
+        help="Package despite this rule's errors, which MLCommons has waived. It needs --reason.",
+    ),
+    click.option(
+        "--reason",
+        multiple=True,
+        metavar="TEXT",
+        help="Who waived it and why, for the record. Give one for each --waive, or one for all.",
     ),
     click.option(
         "--allow-secret",
