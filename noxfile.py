@@ -104,6 +104,12 @@ def rehearsals(session: nox.Session) -> None:
 
 
 @nox.session(python=PYTHON, default=False)
+def endpoints_client(session: nox.Session) -> None:
+    """Run MLCommons' real client: -- ENDPOINTS_CHECKOUT [record] [campaign] [vision]"""
+    _with_a_checkout(session, "tests.endpoints_client")
+
+
+@nox.session(python=PYTHON, default=False)
 def kills(session: nox.Session) -> None:
     """Kill campaigns at seeded moments, and see that no run is lost or repeated: -- [KILLS]"""
     install(session, "dev")
@@ -144,6 +150,7 @@ def lock(session: nox.Session) -> None:
         f"{PACKAGE}/compression/llm-compressor.lock": ("requirements/llm-compressor.in",),
         f"{PACKAGE}/scoring/reference.lock": ("requirements/reference.in",),
         f"{PACKAGE}/suites/endpoints/checker.lock": ("requirements/endpoints-checker.in",),
+        f"{PACKAGE}/drivers/endpoints/rouge.lock": ("requirements/endpoints-rouge.in", "--no-deps"),
         **loadgen,
     }.items():
         session.run(

@@ -8,15 +8,13 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from mlperf_check import layout
+from mlperf_submit.drivers.endpoints.result import CONFIG, EVENTS, SCORES, SUMMARY, read_summary
 from mlperf_submit.suites.endpoints.measured import Curve, Point, Submission
 from mlperf_submit.suites.endpoints.point_yaml import (
-    CONFIG,
     DOCUMENTS,
     SOURCE,
-    SUMMARY,
     point_yaml,
     read_mapping,
-    read_output,
 )
 from mlperf_submit.suites.endpoints.power import Json
 from mlperf_submit.suites.endpoints.system_desc import (
@@ -28,8 +26,6 @@ from mlperf_submit.suites.endpoints.system_desc import (
 
 _NO_ID_YET = "pending-submission-id"  # as their CLI names it until the upload gives one
 _POWER = "system_power.json"
-_ACCURACY = "accuracy/accuracy_results.json"
-_EVENTS = "events.jsonl"
 # The client's files that keep their places in a point's folder.
 _KEPT = (CONFIG, "report.txt", "sample_idx_map.json", "metrics/final_snapshot.json")
 _SOFTWARE = {
@@ -50,7 +46,7 @@ def write_bundle(submission: Submission, top: Path) -> Path:
     system = root / "results" / system_folder(submission.fields)
     _write(system, _power(submission))
     for curve, point, files in _points(submission):
-        moved = {Path(name).name: files.pop(name) for name in (SUMMARY, _ACCURACY) if name in files}
+        moved = {Path(name).name: files.pop(name) for name in (SUMMARY, SCORES) if name in files}
         _write(system / curve.model / f"r{point.concurrency}", files | moved)
     return root
 
@@ -64,8 +60,8 @@ def write_run_folders(submission: Submission, top: Path) -> list[Path]:
         if point.accuracy_output:
             files[f"accuracy/{CONFIG}"] = point.accuracy_output / CONFIG
         _write(folder, files | shared)
-        if (point.output / _EVENTS).exists():
-            _link_or_copy(point.output / _EVENTS, folder / _EVENTS)
+        if (point.output / EVENTS).exists():
+            _link_or_copy(point.output / EVENTS, folder / EVENTS)
     return folders
 
 
@@ -77,18 +73,18 @@ def _organisation(submitter: str) -> str:
 def _points(submission: Submission) -> Iterator[tuple[Curve, Point, dict[str, bytes | Path]]]:
     """Each point with its files, at the paths that they have in a run folder."""
     for curve in submission.curves:
-        outputs = [read_output(point.output) for point in curve.points]
-        best = max((output.tokens_a_second for output in outputs), default=0)
-        for point, output in zip(curve.points, outputs, strict=True):
-            share = output.tokens_a_second / best if best else 0
+        summaries = [read_summary(point.output) for point in curve.points]
+        rates = [one.output_lengths.total / one.seconds if one.seconds else 0 for one in summaries]
+        for point, summary, rate in zip(curve.points, summaries, rates, strict=True):
+            share = rate / max(rates) if rate else 0
             files: dict[str, bytes | Path] = {
                 name: point.output / name
-                for name in (*_KEPT, SUMMARY, _ACCURACY)
+                for name in (*_KEPT, SUMMARY, SCORES)
                 if (point.output / name).is_file()
             }
             if point.accuracy_output:
-                files[_ACCURACY] = _with_inline_score(point.accuracy_output, point.output)
-            files["point.yaml"] = point_yaml(submission, curve, point, output).encode()
+                files[SCORES] = _with_inline_score(point.accuracy_output, point.output)
+            files["point.yaml"] = point_yaml(submission, curve, point, summary).encode()
             files["system_desc.json"] = _json(system_desc(submission, curve, point.serving, share))
             for name, text in point.serving.files.items():
                 files[f"server_configs/{name}"] = text.encode()
@@ -97,10 +93,10 @@ def _points(submission: Submission) -> Iterator[tuple[Curve, Point, dict[str, by
 
 def _with_inline_score(accuracy_output: Path, output: Path) -> bytes | Path:
     """An accuracy run's scores, with any that the client gave the performance run itself."""
-    if not (output / _ACCURACY).is_file():
-        return accuracy_output / _ACCURACY
-    report = read_mapping(accuracy_output / _ACCURACY)
-    own = read_mapping(output / _ACCURACY)["accuracy_scores"]
+    if not (output / SCORES).is_file():
+        return accuracy_output / SCORES
+    report = read_mapping(accuracy_output / SCORES)
+    own = read_mapping(output / SCORES)["accuracy_scores"]
     scores = [one for one in report["accuracy_scores"] if not _is_inline(one)]
     return _json(report | {"accuracy_scores": [*scores, *filter(_is_inline, own)]})
 

@@ -1,7 +1,6 @@
 """point.yaml: what one point's run was, from the client's own record of it."""
 
 import json
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +8,7 @@ import yaml
 
 from mlperf_check import layout
 from mlperf_submit.config import speculation
+from mlperf_submit.drivers.endpoints.result import CONFIG, SteadyState, Summary
 from mlperf_submit.errors import BadInput
 from mlperf_submit.suites.endpoints.measured import Curve, Point, Submission
 from mlperf_submit.suites.endpoints.power import Json
@@ -17,25 +17,7 @@ from mlperf_submit.suites.endpoints.system_desc import DIVISIONS, shortfall
 
 SOURCE = "src/mlperf-submit"
 DOCUMENTS = "docs"
-CONFIG = "config.yaml"
-SUMMARY = layout.ENDPOINTS_SUMMARY
 _GATED = ("tpot_p50", "tpot_p90")  # the metrics by which the client finds a steady window
-
-
-@dataclass(frozen=True)
-class ClientOutput:
-    config: Json
-    summary: Json
-
-    @property
-    def tokens_a_second(self) -> float:
-        seconds = (self.summary.get("duration_ns") or 0) / 1e9
-        tokens = _inside(self.summary, "output_sequence_lengths", "total") or 0
-        return float(tokens / seconds) if seconds else 0
-
-
-def read_output(folder: Path) -> ClientOutput:
-    return ClientOutput(read_mapping(folder / CONFIG), read_mapping(folder / SUMMARY))
 
 
 def read_mapping(path: Path) -> Json:
@@ -57,9 +39,9 @@ def _inside(data: Any, *keys: str) -> Any:
     return data
 
 
-def point_yaml(submission: Submission, curve: Curve, point: Point, output: ClientOutput) -> str:
+def point_yaml(submission: Submission, curve: Curve, point: Point, summary: Summary) -> str:
     dataset = submission.rules.models[curve.model].dataset
-    scores_accuracy = dataset.scores_accuracy
+    seconds = submission.rules.seconds_at(curve.model, point.concurrency)
     rehearsal_note = layout.REHEARSAL_NOTE if submission.is_rehearsal else ""
     content = {
         "concurrency": point.concurrency,
@@ -69,7 +51,7 @@ def point_yaml(submission: Submission, curve: Curve, point: Point, output: Clien
         else str(point.region),
         "offline": str(point.offline),
         "dataset": dataset.id,
-        "runtime_settings": _runtime_settings(output.config),
+        "runtime_settings": _runtime_settings(read_mapping(point.output / CONFIG)),
         "warmup": _warm_up(point),
         "division": DIVISIONS[submission.division],
         "max_supported_concurrency": curve.max_concurrency,
@@ -79,13 +61,13 @@ def point_yaml(submission: Submission, curve: Curve, point: Point, output: Clien
         "link_to_model_transformation": curve.weights.transformation_link or None,
         "model_notes": f"{rehearsal_note} {curve.weights.notes}".strip() or None,
         "dataset_name": dataset.name,
-        "dataset_type": "Accuracy + Performance" if scores_accuracy else "Performance",
+        "dataset_type": "Accuracy + Performance" if dataset.scores_accuracy else "Performance",
         "dataset_link": dataset.link,
         "seed_set": submission.seed_set,
         "target_cohort": submission.cohort,
         "shared_src": SOURCE,
         "shared_docs": DOCUMENTS,
-        "steady_state": steady_state(submission.rules, curve.model, point, output.summary),
+        "steady_state": steady_state(summary, seconds),
         "speculative_decoding": _speculation(submission.rules, curve, point),
         "dp_shortfall": _shortfall(submission, point),
     }
@@ -130,41 +112,38 @@ def _warm_up(point: Point) -> Json:
     }
 
 
-def steady_state(rules: Rules, model: str, point: Point, summary: Json) -> Json | None:
+def steady_state(summary: Summary, seconds_needed: float) -> Json | None:
     """The client's finding, in the words of the rules. None if the client did not look for one."""
-    if not isinstance(found := summary.get("steady_state"), dict):
+    if not (steady := summary.steady_state):
         return None
-    size = found["superpass_size"]
-    if not (window := found.get("window")):
-        is_whole = summary["n_samples_completed"] >= size
-        status = "insufficient_passes" if is_whole else "partial_dataset"
+    size = steady.superpass_size
+    if not (window := steady.window):
+        status = "insufficient_passes" if summary.completed >= size else "partial_dataset"
         return {"status": status, "verdict": "not found", "window": {"super_pass_size": size}}
-    seconds = (window["end_ns"] - window["start_ns"]) / 1e9
-    is_long = found["found"] and seconds >= rules.seconds_at(model, point.concurrency)
-    content = {
+    is_long = steady.found and window.seconds >= seconds_needed
+    content: Json = {
         "status": "windowable" if is_long else "insufficient_duration",
-        "verdict": _verdict(found),
+        "verdict": _verdict(steady),
         "window": {
-            # The client counts from the end of its warm-up, and leaves the last one out.
-            "super_pass_start": found["warmup"] + window["sp_lo"],
-            "super_pass_end": found["warmup"] + window["sp_hi"] - 1,
+            "super_pass_start": steady.warmup + window.sp_lo,
+            "super_pass_end": steady.warmup + window.sp_hi - 1,
             "super_pass_size": size,
-            "n_samples": window["n_samples"],
-            "duration_s": round(seconds, 3),
+            "n_samples": window.n_samples,
+            "duration_s": round(window.seconds, 3),
         },
         "state": dict.fromkeys(_GATED, "Plateau"),  # or the client would have given no window
     }
-    if _inside(found, "anomaly", "detected"):
-        content["anomaly"] = found["anomaly"]
+    if _inside(steady.anomaly, "detected"):
+        content["anomaly"] = steady.anomaly
     return content
 
 
-def _verdict(found: Json) -> str:
-    if not found["found"]:
+def _verdict(steady: SteadyState) -> str:
+    if not steady.found:
         return "not found"
-    if _inside(found, "anomaly", "detected"):
+    if _inside(steady.anomaly, "detected"):
         return "anomaly"
-    trends = [_inside(found, "global_trend", metric) for metric in _GATED]
+    trends = [steady.global_trend.get(metric) for metric in _GATED]
     return next((f"drifting_{way}" for way in ("up", "down") if way in trends), "STEADY STATE")
 
 

@@ -133,10 +133,10 @@ def _field_problems(fields: Mapping[str, str]) -> Iterator[tuple[str, str, str]]
     if status == "available" and not re.match(r"https?://\S", fields.get("availability_url", "")):
         message = "An available system needs a public page on which it can be ordered."
         yield "availability_url", message, " as that page's URL"
-    if status == "preview" or fields.get("target_availability_date"):
-        if not _is_a_date(fields.get("target_availability_date", "")):
-            message = "A system in preview needs the date on which it will be available."
-            yield "target_availability_date", message, " as YYYY-MM-DD"
+    day = fields.get("target_availability_date", "")
+    if (day or status == "preview") and not _is_a_date(day):
+        message = "A system in preview needs the date on which it will be available."
+        yield "target_availability_date", message, " as YYYY-MM-DD"
 
 
 def _is_a_date(text: str) -> bool:
