@@ -11,6 +11,8 @@ from pathlib import Path
 from mlperf_check import layout, manifest
 from mlperf_submit.campaign import rehearsal, team
 from mlperf_submit.campaign.contents import contents_of
+from mlperf_submit.campaign.endpoints.execute import CurveExecutor
+from mlperf_submit.campaign.endpoints.submit import Bundled, bundle
 from mlperf_submit.campaign.reporting import of_campaigns
 from mlperf_submit.campaign.runs import PlannedRun
 from mlperf_submit.campaign.session import open_campaign, summarising
@@ -110,6 +112,36 @@ def _waived(runs: Sequence[PlannedRun], requests: Sequence[Request]) -> set[Plac
             if request.code.startswith(family) and named <= set(run.place):
                 found.add(run.place)
     return found
+
+
+def submit_curve(
+    system: System,
+    workdir: Path,
+    options: Options,
+    progress: Progress,
+    *,
+    retry_failed: bool = False,
+    this_machine: bool = False,
+) -> tuple[Bundled, Path]:
+    """Make what an MLPerf Endpoints curve lacks. Gives its bundle and the report's page."""
+    tarball = workdir.absolute() / _tarball_name([system])
+    with (
+        open_campaign(system, workdir, progress, this_machine=this_machine) as executor,
+        summarising(executor),
+    ):
+        assert isinstance(executor, CurveExecutor)
+        executor.complete(executor.plan.runs, retry_failed=retry_failed)
+        with progress.step("Packaging, then checking the unpacked tarball"):
+            bundled = bundle(executor, tarball, options.allowed_secrets)
+        done = bundled.packaged
+        executor.packed = Packed(tarball=None, findings=tuple(done.findings))
+        executor.status.outcome = "the bundle has errors, and there is no tarball"
+        if done.tarball:
+            place = os.path.relpath(done.tarball, workdir)
+            executor.packed = Packed(tarball=place, sha256=manifest.sha256(done.tarball))
+            executor.status.outcome = str(done.tarball)
+    page = layout.report_of(done.tarball or free_name(tarball))
+    return bundled, page
 
 
 def _checkout(contents: list[Contents], progress: Progress) -> Path | None:

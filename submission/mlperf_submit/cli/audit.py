@@ -76,6 +76,7 @@ def audit(
         from mlperf_submit.store.records import Judged
 
         system, workdir = options.load(name, workdir, rehearse=rehearse, simulate=simulate)
+        options.require_inference(system, "That suite has no audit tests. Run `submit`.")
         for one in (b for b in system.benchmarks if test and given["benchmark"] in (None, b.name)):
             require_limits(one, str(test))
         in_cluster.hand_over(system, workdir)

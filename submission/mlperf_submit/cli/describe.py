@@ -55,6 +55,7 @@ def describe(
     from mlperf_submit.progress import Progress
 
     system = load_system(find_system_file(name))
+    options.require_inference(system, "`doctor` lists what is left to declare for its bundle.")
     progress = Progress()
     if earlier:
         system = replace(system, earlier=read_earlier(earlier))

@@ -38,6 +38,7 @@ def import_(paths: tuple[Path, ...], output_format: str, **given: Any) -> None:
 
     hints = Hints(given.pop("benchmark"), given.pop("scenario"))
     system, workdir = options.load(**given)
+    options.require_inference(system, "Make the points with `submit`. `check` takes any bundle.")
     with open_store(workdir) as store:
         found = import_runs(system, store, paths, hints)
     runs = [{**r.run.place._asdict(), "source": str(r.source), "new": new} for r, new in found]

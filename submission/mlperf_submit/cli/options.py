@@ -131,6 +131,14 @@ def load(name: str, workdir: Path | None = None, **modes: bool) -> tuple["System
     return load_system(path, **modes), workdir or default_workdir(path)
 
 
+def require_inference(system: "System", fix: str) -> None:
+    """Refuse a command that has no meaning in MLPerf Endpoints."""
+    if system.curve:
+        command = click.get_current_context().command.name
+        message = f"`{command}` is for MLPerf Inference, and this round is {system.round.name}."
+        raise system.document.error(("round",), message, fix)
+
+
 def default_workdir(system_file: Path) -> Path:
     return Path("work", system_file.stem)
 

@@ -2,17 +2,20 @@
 
 import sys
 import textwrap
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from mlperf_check import render
+from mlperf_check import layout, manifest, render
 from mlperf_submit.cli import in_cluster, options, show
 from mlperf_submit.cli.package import as_json, closing, packing_options
 
 if TYPE_CHECKING:
+    from mlperf_submit.campaign.endpoints.submit import Bundled
     from mlperf_submit.campaign.submit import Submission
+    from mlperf_submit.config import System
     from mlperf_submit.packaging.tree import BenchmarkContents
 
 
@@ -54,6 +57,14 @@ def submit(
 
     packing = packing_options(**flags)
     progress, (first, folder) = Progress(), loaded[0]
+    if curves := [system for system, _ in loaded if system.curve]:
+        _require_one_curve(curves[0], len(loaded), flags)
+        in_cluster.hand_over(first, folder)
+        done = campaign.submit_curve(
+            first, folder, packing, progress, retry_failed=retry_failed, this_machine=this_machine
+        )
+        show.result(output_format, _curve_as_json(first, *done), _curve_as_text(*done))
+        sys.exit(not done[0].packaged.tarball)
     systems = {folder: first}
     if len(loaded) > 1:
         folder = workdir or folder.parent
@@ -66,6 +77,48 @@ def submit(
     )
     show.result(output_format, _as_json(submission), _as_text(submission))
     sys.exit(not submission.package.is_ready)
+
+
+def _require_one_curve(system: "System", count: int, flags: dict[str, Any]) -> None:
+    if count > 1:
+        message = "An MLPerf Endpoints submission is one curve, from one system file."
+        raise system.document.error(("round",), message, "Submit each file by itself.")
+    for name in (name for name, value in flags.items() if value and name != "allow_secret"):
+        option = f"--{name.replace('_', '-')}"
+        message = f"{option} is for MLPerf Inference, and this round is {system.round.name}."
+        raise system.document.error(("round",), message, f"Leave out {option}.")
+
+
+def _curve_as_json(system: "System", bundled: "Bundled", page: Path) -> dict[str, object]:
+    done = bundled.packaged
+    return render.as_json(done.report) | {
+        "tarball": done.tarball and str(done.tarball),
+        "manifest": done.tarball and str(layout.manifest_of(done.tarball)),
+        "sha256": done.tarball and manifest.sha256(done.tarball),
+        "run_folders": done.run_folders and str(done.run_folders),
+        "upload_commands": done.commands,
+        "rehearsal": system.is_rehearsal,
+        "mode": system.mode.value,
+        "rehearsal_reasons": bundled.rehearsal_reasons,
+        "report": str(page),
+    }
+
+
+def _curve_as_text(bundled: "Bundled", page: Path) -> str:
+    done = bundled.packaged
+    parts = [render.figures_table(done.report), render.findings_list(done.findings), *bundled.notes]
+    parts.append(_as_a_rehearsal(bundled.rehearsal_reasons))
+    if done.commands:
+        lines = (f"  {line}" for line in done.commands)
+        parts.append("\n".join(["Nothing was uploaded. To submit this curve, run:", *lines]))
+    ends = [f"Run folders: {done.run_folders}"] if done.run_folders else []
+    ends += [f"Report: {page}", str(done.tarball or "The bundle has errors, so it was not packed.")]
+    return "\n" + "\n\n".join(filter(None, [*parts, "\n".join(ends)]))
+
+
+def _as_a_rehearsal(reasons: Sequence[str]) -> str:
+    items = [textwrap.fill(r, 96, initial_indent="- ", subsequent_indent="  ") for r in reasons]
+    return "\n".join(["This is a rehearsal, and it cannot be submitted:", *items]) if items else ""
 
 
 def _reasons(submission: "Submission") -> list[str]:
@@ -104,8 +157,7 @@ def _as_text(submission: "Submission") -> str:
         parts.append("\n".join(["Audit tests:", *lines]))
     parts += _paces(benchmarks)
     if reasons := _reasons(submission):
-        items = (textwrap.fill(r, 96, initial_indent="- ", subsequent_indent="  ") for r in reasons)
-        parts.append("\n".join(["This is a rehearsal, and it cannot be submitted:", *items]))
+        parts.append(_as_a_rehearsal(reasons))
     elif own := [
         data.name for b in benchmarks for data, _ in b.datasets if data.is_official is False
     ]:

@@ -169,7 +169,9 @@ class Reader:
                 ScenarioConfig(at, None, flags, space=space, setup=setup.name, uses_endpoints=True)
             )
             if setup.config.kind in WITHOUT_A_URL and setup.document.is_whole(("engine",)):
-                message = f"MLCommons' client needs a URL, and the {setup.config.kind} engine has none."
+                message = (
+                    f"The client needs a URL, and the {setup.config.kind} engine has none."
+                )
                 error = setup.document.error(("engine", "kind"), message, "Use another kind.")
                 self.document.note(error)
         if not (model and rules):
@@ -183,9 +185,10 @@ class Reader:
 
     def curve(self) -> CurveConfig | None:
         """None if the file names no model of the suite."""
-        name, data = next(iter(self.top["benchmarks"].items()), ("", {}))
+        name = next(iter(self.top["benchmarks"]), "")
         if not (model := self._rules.model_named(name)):
             return None
+        data = self.top["benchmarks"][name]
         cohort = self.top.get("cohort") or suite.cohort_for(datetime.now(UTC).date())
         seed_set = self.top.get("seed_set") or self._rules.seed_set_for(cohort)
         if seed_set not in self._rules.seed_sets:
@@ -206,9 +209,7 @@ class Reader:
             choices=_choices(data),
             scenarios=tuple(data["scenarios"]),
             passes={at: own["passes"] for at, own in scenarios if "passes" in own},
-            fewer_replicas={
-                at: (data | own).get("fewer_replicas", "") for at, own in scenarios
-            },
+            fewer_replicas={at: (data | own).get("fewer_replicas", "") for at, own in scenarios},
             swe_bench=SweBench(**data["swe_bench"]) if has_a_service else None,
         )
 

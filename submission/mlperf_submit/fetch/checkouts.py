@@ -1,13 +1,13 @@
 """Clones MLCommons' repositories into the folders that the system file names."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from mlperf_submit.config import System
-from mlperf_submit.drivers.endpoints.client import INFERENCE_COMMIT
+from mlperf_submit.drivers.endpoints.client import INFERENCE_COMMIT, V1_COMMIT
 from mlperf_submit.errors import NotReady
 from mlperf_submit.fetch.base import Item, drafting, is_taken
 from mlperf_submit.processes import spawn
@@ -35,7 +35,8 @@ def items(system: System) -> list[Item]:
     found, reference = [], system.reference_checkout
     for name, folder in zip(ORIGINS, (reference, system.endpoints_checkout), strict=True):
         if folder:
-            clone = Item(name, folder, None, partial(_clone, ORIGINS[name], folder))
+            origin = replace(ORIGINS[name], commit=V1_COMMIT) if system.curve else ORIGINS[name]
+            clone = Item(name, folder, None, partial(_clone, origin, folder))
             found.append(Item.here(name, folder) if is_taken(folder) else clone)
     for path in _submodules(system) if reference else ():
         assert reference

@@ -39,6 +39,8 @@ def finders(
             yield partial(_from_the_hub, file.name, file.revision, ".parquet", found.path)
         elif file.recipe:
             yield partial(_by_recipe, system, file, found.path)
+        elif not file.download:
+            yield partial(_by_hand, file, found.path)
         else:
             place = given.path if given else _beside(config, file)
             yield partial(_from_mlcommons, service, file, found, place, config.rules.samples)
@@ -48,6 +50,13 @@ def finders(
         yield partial(_from_mlcommons, service, calibration, found, _beside(config, calibration), 0)
     if workload.script.runs_programs and (config.code_tests or not system.is_rehearsal):
         yield partial(_code_tests, system, config)
+
+
+def _by_hand(file: DataFile, path: Path) -> list[Item]:
+    if not path.is_file():
+        message = f"{file.name} is on another of MLCommons' services than `fetch` uses."
+        raise NotReady(message, f"Get it with this, and put it here: {file.how_to_get}", path)
+    return [Item.here(path.name, path)]
 
 
 def _is_a_file(path: Path) -> bool:

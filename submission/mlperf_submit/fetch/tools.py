@@ -18,6 +18,7 @@ from mlperf_submit.fetch.base import Item
 from mlperf_submit.progress import Progress
 from mlperf_submit.runs import Devices
 from mlperf_submit.scoring import NEED_PUNKT, sentences
+from mlperf_submit.suites.endpoints import their_checker
 from mlperf_submit.workloads import workload_for
 
 _IS_AN_ENGINE = re.compile(r"(the \S+ )?engine\b")  # one that fails stops no other
@@ -36,7 +37,11 @@ def items(system: System, problems: Checklist, *, with_engine: bool) -> list[Ite
             get = partial(reference.download, system, config, workload)
             found.append(Item(f"what {workload.script.path} needs", None, None, get))
     setups = system.setups.values()
-    if any(engine_kind(setup).makes_runs for setup in setups) and not system.is_rehearsal:
+    if system.curve:
+        folder = their_checker.folder()
+        size = 0 if is_ready(folder) else None
+        found.append(Item(their_checker.PACKAGE, folder, size, their_checker.provide, size == 0))
+    elif any(engine_kind(setup).makes_runs for setup in setups) and not system.is_rehearsal:
         found += problems.attempt("LoadGen", partial(_loadgen, system)) or []
     if theirs := [c for c in system.benchmarks if any(s.uses_endpoints for s in c.scenarios)]:
         found.append(_client(system, theirs))

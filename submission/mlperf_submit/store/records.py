@@ -66,7 +66,7 @@ class WarmUpFacts(Struct, frozen=True):
 class PointFacts(Struct, frozen=True, kw_only=True):
     """What is known of a point or a probe of an MLPerf Endpoints curve."""
 
-    measured: dict[str, float]  # its figures, by the planner's names
+    measured: dict[str, int | float]  # its figures, by the planner's names
     samples: int  # that were issued. An agentic run's are trajectories.
     warm_up: WarmUpFacts | None = None  # of its servers
     is_stand_in: bool = False  # whether the stand-in client made it

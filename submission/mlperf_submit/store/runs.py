@@ -20,7 +20,15 @@ from mlperf_submit.digests import checksum
 from mlperf_submit.errors import BadInput, NotReady
 from mlperf_submit.files import format_of, read_record, sync, write_record
 from mlperf_submit.processes import stop_leftovers
-from mlperf_submit.runs import ENDPOINTS_FILES, PERFORMANCE, POINT_FILES, PROBE, Outcome, Place, logs_answers
+from mlperf_submit.runs import (
+    ENDPOINTS_FILES,
+    PERFORMANCE,
+    POINT_FILES,
+    PROBE,
+    Outcome,
+    Place,
+    logs_answers,
+)
 from mlperf_submit.store import format1
 from mlperf_submit.store.records import Choices, Judgement, Record, Search, StudyResult
 from mlperf_submit.store.status import REWRITE, Summary

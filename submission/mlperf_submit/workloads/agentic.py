@@ -59,7 +59,9 @@ AGENTS = {
         "qwen3",
         {"swebench_template": "qwen_tools"},
     ),
-    "kimi-k3": Agent("moonshotai/Kimi-K3", {"temperature": 1.0, "top_p": 1.0}, "kimi_k3", "kimi_k3"),
+    "kimi-k3": Agent(
+        "moonshotai/Kimi-K3", {"temperature": 1.0, "top_p": 1.0}, "kimi_k3", "kimi_k3"
+    ),
     "deepseek-v4_1-flash": Agent(
         "deepseek-ai/DeepSeek-V4.1-Flash",
         {

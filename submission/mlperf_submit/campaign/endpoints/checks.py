@@ -75,8 +75,8 @@ def gaps(plan: CurvePlan) -> dict[str, list[BadInput]]:
     if plan.load.is_agentic and not config.swe_bench:
         message = "Four of the points need a SWE-bench run, which the client leaves to a service."
         fix = "Add swe_bench: {url: http://127.0.0.1:18080, token_env: SWE_BENCH_TOKEN}"
-        at = ("benchmarks", plan.benchmark.name)
-        found["SWE-bench"] = [written.document.error(at, message, f"{fix}\n{_START_SWE_BENCH}")]
+        model = ("benchmarks", plan.benchmark.name)
+        found["SWE-bench"] = [written.document.error(model, message, f"{fix}\n{_START_SWE_BENCH}")]
     return found
 
 
@@ -127,7 +127,7 @@ def _idle_accelerators(plan: CurvePlan, description: Description) -> Iterator[Ba
             where = "The curve" if scenario.name == PLANNED else scenario.name
             yield plan.campaign.written.document.error(
                 ("benchmarks", plan.benchmark.name, "scenarios", scenario.name),
-                f"{where} runs {counts[0]} replica(s), and the accelerators could hold {counts[1]}.",
+                f"{where} runs {counts[0]} replica(s), and there is room for {counts[1]}.",
                 f"Set engine.replicas to {counts[1]}, or say why not under fewer_replicas.",
             )
 
@@ -182,12 +182,16 @@ def _parsers(plan: CurvePlan) -> Iterator[BadInput]:
             continue
         flags = contents.flags_of(plan, scenario)
         if lacking := [f"{flag}: {value}" for flag, value in wanted.items() if not flags.get(flag)]:
-            message = f"The servers must parse the tool calls and the reasoning of {plan.config.model}."
+            message = (
+                f"The servers must parse tool calls and reasoning for {plan.config.model}."
+            )
             problem = BadInput(message, f"Give vLLM these flags: {{{', '.join(lacking)}}}")
             yield _at_a_flag(plan, scenario, "tool-call-parser", problem)
 
 
-def for_running(plan: CurvePlan, runs: Sequence[PlannedRun], progress: Progress | None) -> Checklist:
+def for_running(
+    plan: CurvePlan, runs: Sequence[PlannedRun], progress: Progress | None
+) -> Checklist:
     """Check what the client and its scorers need, beyond what every campaign does."""
     campaign, found = plan.campaign, Checklist()
     driver = campaign.endpoints
@@ -197,8 +201,10 @@ def for_running(plan: CurvePlan, runs: Sequence[PlannedRun], progress: Progress 
     if campaign.scale.mode is Mode.SIMULATION:
         return found
     if driver.client and not driver.client.shape.is_v1:
-        message = "This client is older than v1.0, so it finds no steady window and knows no ruleset."
-        fix = f"For a submission, run `git fetch origin {V1_COMMIT} && git checkout FETCH_HEAD` in it."
+        message = (
+            "This client is older than v1.0, and finds no steady window."
+        )
+        fix = f"Run `git fetch origin {V1_COMMIT} && git checkout FETCH_HEAD` in it."
         found.add(clients.TITLE, [NotReady(message, fix, driver.client.checkout)], as_warnings=True)
     if not any(getattr(run, "has_accuracy", not plan.curve) for run in runs):
         return found
@@ -214,13 +220,15 @@ def _swe_bench(plan: CurvePlan, *, may_ask: bool) -> Iterator[Error]:
     if not (service := plan.config.swe_bench):
         return
     if service.token_env and not environ.get(service.token_env):
-        yield NotReady(f"{service.token_env}, named in swe_bench.token_env, is not set.", "Export it.")
+        yield NotReady(
+            f"{service.token_env}, named in swe_bench.token_env, is not set.", "Export it."
+        )
     setups = [setup.system for setup in plan.campaign.setups.values()]
     is_local = any(weights.serves_here(one) or len(one.engine.urls) > 1 for one in setups)
     if is_local and urlsplit(service.url).hostname not in _LOOPBACK:
         yield plan.campaign.written.document.error(
             ("benchmarks", plan.benchmark.name, "swe_bench", "url"),
-            "The service sends its own requests to the servers, whose URL is known only on this host.",
+            "The service sends requests to the servers, which only this host can reach.",
             f"Run it on this host, and name it by 127.0.0.1. {_START_SWE_BENCH}",
         )
     elif may_ask:

@@ -68,7 +68,9 @@ def _point(plan: CurvePlan, point: Point, attempt: Attempt) -> measured.Point:
     )
 
 
-def serving_of(plan: CurvePlan, scenario: ScenarioConfig, files: dict[str, str]) -> measured.Serving:
+def serving_of(
+    plan: CurvePlan, scenario: ScenarioConfig, files: dict[str, str]
+) -> measured.Serving:
     """As the system file has it, though a simulation ran stand-ins."""
     engine, reasons = plan.campaign.written.engine_of(scenario), plan.config.fewer_replicas
     return measured.Serving(

@@ -135,7 +135,9 @@ class CurvePlan(Plan):
         """While the points are unknown, one run stands for them too."""
         if self.trials:
             return list(self.trials)
-        return [self.probing, *(self.points or [self.probing.sibling(PERFORMANCE)])]
+        if not self.points:
+            return [self.probing, self.probing.sibling(PERFORMANCE)]
+        return [self.probing, *self.points]
 
     def scenario(self, name: str) -> ScenarioConfig:
         """A point that the system file does not list has the planned curve's settings."""

@@ -161,9 +161,10 @@ class CurveRunner(Runner):
         if not self.campaign.scale.is_timed:
             requests = servers
         job = self._jobs.warm_up(self.plan, point, requests)
-        shutil.rmtree(self.store.scratch("servers/warm-up"))
+        shutil.rmtree(folder := self.store.scratch("servers/warm-up"))
+        folder.mkdir()
         with self.progress.step("Warming up") as step:
-            summary = self._execute(job, service, self.store.scratch("servers/warm-up"), step).summary
+            summary = self._execute(job, service, folder, step).summary
         source = (
             f"Random token ids, with answers of up to {WARM_UP_TOKENS} tokens, sent once after the "
             "servers' start. None was a sample of the data set."
