@@ -319,7 +319,7 @@ def two(field, a, b):
 )
 def test_software_wording_and_noise_are_no_difference_of_hardware(field, a, b, joined):
     found = two(field, a, b)
-    expected = {None: "; ".join(sorted((a, b))), "a": a}.get(joined, joined)
+    expected = {None: "; ".join(sorted(map(str, (a, b)))), "a": a}.get(joined, joined)
     assert (found.values[field], found.conflicts) == (expected, [])
 
 
