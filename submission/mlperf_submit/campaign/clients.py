@@ -62,7 +62,7 @@ def problems(
         metric = workload_of(system, config).metric
         if not system.is_rehearsal:
             found.attempt(f"{name} scorer", partial(data.require_code_service, metric))
-        if metric == "rouge" and progress and client.is_ready:
+        if metric == data.ROUGE and progress and client.is_ready:
             found.attempt(f"{name} scorer", partial(client.provide_rouge, progress))
     return found
 

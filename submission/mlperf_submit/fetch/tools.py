@@ -10,6 +10,7 @@ from mlperf_submit.campaign.pins import pinned
 from mlperf_submit.campaign.runs import Scale
 from mlperf_submit.checklist import Checklist, refuse_any
 from mlperf_submit.config import BenchmarkConfig, System, changes
+from mlperf_submit.drivers.endpoints.data import ROUGE
 from mlperf_submit.drivers.loadgen import wheels
 from mlperf_submit.engines import engine_kind
 from mlperf_submit.envs import is_ready
@@ -53,7 +54,7 @@ def _client(system: System, benchmarks: list[BenchmarkConfig]) -> Item:
     def get(progress: Progress) -> None:
         client = clients.client_of(system, Scale.of(system))
         client.provide(progress)
-        if "rouge" in metrics:
+        if ROUGE in metrics:
             client.provide_rouge(progress)
 
     with suppress(NotReady):

@@ -18,8 +18,10 @@ from mlperf_submit.runs import Reference
 
 Row = dict[str, Any]
 
+ROUGE = "summaries"  # the metric that needs `Client.provide_rouge`
+
 _TRUTH = "ground_truth"
-_PLAIN = {"rouge": "rouge", "categories": "shopify_category_f1"}  # its scorers, by our metrics
+_PLAIN = {ROUGE: "rouge", "categories": "shopify_category_f1"}  # its scorers, by our metrics
 _RUNS_PROGRAMS = ("deepseek-r1", "gpt-oss")
 _PROGRAMS_PORT = 13835  # of the service that runs LiveCodeBench's tests for it
 _GPT_OSS = {

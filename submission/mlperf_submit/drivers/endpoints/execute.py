@@ -101,6 +101,8 @@ def _supervise(
         stall = watch.observe()
         if service.child and service.child.ending():
             return "The server ended during the run."
+        if watch.errors and not watch.phase:  # a signal now would lose the log with the cause
+            child.ending(wait=_STOP_SECONDS)
         if stall or watch.errors:
             return stall
         if watch.has_begun and not has_its_seeds:
