@@ -11,6 +11,7 @@ from mlperf_check.render import printable
 from mlperf_check.rounds import load_round
 from mlperf_submit.cli import options, show
 from mlperf_submit.errors import BadInput
+from mlperf_submit.suites.endpoints.recognise import is_a_bundle
 
 if TYPE_CHECKING:
     from mlperf_submit.report.model import Result, Subject
@@ -56,9 +57,9 @@ def report(
 ) -> None:
     """Write one HTML page about a campaign, a tree or a tarball.
 
-    PATH is a tree, a tarball, or a campaign in any state: its working folder, or its SYSTEM. The
-    page needs no network and has no script. The last line of output is its path, and the exit code
-    is 0 whatever it says.
+    PATH is a tree, an MLPerf Endpoints bundle, a tarball of either, or a campaign in any state: its
+    working folder, or its SYSTEM. The page needs no network and has no script. The last line of
+    output is its path, and the exit code is 0 whatever it says.
 
     \b
     Example:
@@ -72,6 +73,13 @@ def report(
 
     path = _found(path)
     _require_harmless(output)
+    is_bundle = is_a_bundle(path)
+    if against and against.exists() and is_bundle != is_a_bundle(against):
+        message = "An MLPerf Endpoints bundle can be compared only with another."
+        raise BadInput(message, "Name two bundles, or none.", against)
+    if is_bundle:
+        _report_on_bundle(path, output, against, words, round_name, submitter, output_format)
+        return
     subject = subject_of(path, load_round(round_name) if round_name else None, submitter)
     compared = _compared(subject, against, words) if against else None
     write_page(subject, output, compared)
@@ -81,6 +89,39 @@ def report(
         lines.append(f"{counts} have something to compare with in {compared.name}.")
     text = "\n".join([*map(printable, lines), str(output.absolute())])
     show.result(output_format, _as_json(subject, compared, output), text)
+
+
+def _report_on_bundle(
+    path: Path,
+    output: Path,
+    against: Path | None,
+    words: tuple[str, ...],
+    round_name: str | None,
+    submitter: str | None,
+    output_format: str,
+) -> None:
+    from mlperf_submit.progress import Progress
+    from mlperf_submit.suites.endpoints import reporting
+    from mlperf_submit.suites.endpoints.rules import load_rules
+
+    rules = load_rules(round_name) if round_name else None
+    own, other = reporting.report_on(path, Progress(), rules, submitter), None
+    standing = own.subject.standing
+    lines = [f"{standing.headline}. {standing.summary}"]
+    if against:
+        other = reporting.report_on(_found(against), Progress(), rules).matching(words)
+        if words and not other.curves:
+            raise _no_match(words, against)
+        counts = f"{sum(bool(other.peers_of(one)) for one in own.curves)} of {len(own.curves)}"
+        lines.append(f"{counts} curve(s) have something to compare with in {other.subject.name}.")
+    reporting.write_bundle_page(own, output, other)
+    data = _as_json(own.subject, None, output) | {"curves": reporting.as_json(own)}
+    show.result(output_format, data, "\n".join([*map(printable, lines), str(output.absolute())]))
+
+
+def _no_match(words: tuple[str, ...], other: Path) -> BadInput:
+    message = f"No submitter, system or accelerator here matches {' and '.join(words)}."
+    return BadInput(message, "Give --match a shorter text, such as H100.", other)
 
 
 def _found(path: Path) -> Path:
@@ -115,8 +156,7 @@ def _compared(subject: "Subject", other: Path, words: tuple[str, ...]) -> "Again
     everything = published.read_summary(other) if is_summary else subject_of(_found(other)).results
     others = compare.matching(everything, words)
     if words and not others:
-        message = f"No submitter, system or accelerator here matches {' and '.join(words)}."
-        raise BadInput(message, "Give --match a shorter text, such as H100.", other)
+        raise _no_match(words, other)
     name = other.resolve().name + (f" ({', '.join(words)})" if words else "")
     return Against(name, compare.compare(subject.results, others))
 

@@ -45,8 +45,11 @@ class Against:
 
 
 def write_page(subject: Subject, path: Path, against: Against | None = None) -> None:
-    template = _environment(secret_remover()).get_template("page.html.j2")
-    text = template.render(subject=subject, against=against)
+    render("page.html.j2", path, subject=subject, against=against)
+
+
+def render(template: str, path: Path, **values: object) -> None:
+    text = _environment(secret_remover()).get_template(template).render(values)
     path.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(path, text.encode(), durable=False)
 

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 Point = tuple[float, float]
-Tone = Literal["main", "second", "good", "bad", "quiet"]
+Tone = Literal["main", "second", "good", "bad", "warn", "quiet"]
 
 WIDTH, HEIGHT = 360, 220
 LEFT, RIGHT, TOP, BOTTOM = 56, 346, 14, 178
 
+_LETTER, _LINE = 6, 11  # the room that a label takes
 _PLAUSIBLE = 1e18  # a damaged log can hold any number
 _PREFIXES = ((1e9, "G"), (1e6, "M"), (1e3, "k"))
 
@@ -18,7 +19,7 @@ _PREFIXES = ((1e9, "G"), (1e6, "M"), (1e3, "k"))
 @dataclass(frozen=True)
 class Series:
     points: Sequence[Point]
-    shape: Literal["line", "marked line", "dots", "crosses", "band"] = "line"
+    shape: Literal["line", "marked line", "dots", "points", "crosses", "band"] = "line"
     tone: Tone = "main"
     label: str = ""  # for the legend
 
@@ -30,6 +31,14 @@ class Rule:
     value: float
     label: str
     tone: Tone = "bad"
+
+
+@dataclass(frozen=True)
+class Label:
+    """A text above a point, and to its right."""
+
+    point: Point
+    text: str
 
 
 @dataclass(frozen=True)
@@ -50,6 +59,7 @@ class Plot:
     series: Sequence[Series]
     rules: Sequence[Rule] = ()
     caption: str = ""
+    labels: Sequence[Label] = ()
 
     def across(self, value: float) -> float:
         return round(LEFT + self.x.share(value) * (RIGHT - LEFT), 1)
@@ -59,6 +69,24 @@ class Plot:
 
     def placed(self, series: Series) -> list[Point]:
         return [(self.across(x), self.down(y)) for x, y in series.points]
+
+    def corner(self, label: Label) -> Point:
+        """Where its text begins."""
+        x, y = label.point
+        return min(self.across(x) + 3, WIDTH - _LETTER * len(label.text)), self.down(y) - 4
+
+    def apart(self, labels: Iterable[Label]) -> list[Label]:
+        """Leave out each label that would run into an earlier one."""
+        kept: list[Label] = []
+        for label in labels:
+            if not any(self._collide(label, other) for other in kept):
+                kept.append(label)
+        return kept
+
+    def _collide(self, *two: Label) -> bool:
+        left, right = sorted(two, key=self.corner)
+        (x, y), (other_x, other_y) = self.corner(left), self.corner(right)
+        return other_x - x < _LETTER * len(left.text) and abs(other_y - y) < _LINE
 
 
 def axis(label: str, values: Iterable[float], *, least_step: float = 0) -> Axis:

@@ -31,7 +31,7 @@ def of_tree(tree: Tree, findings: Sequence[Finding], packed: Packed, command: st
         summary = f"{tally}, and the check found {found}."
         if tree.reasons is not None:
             summary = f"It is a rehearsal, and has {found} that a full campaign would have too."
-        return Standing("errors", "Cannot be submitted", summary, (*_mends(errors), again), reasons)
+        return Standing("errors", "Cannot be submitted", summary, (*mends(errors), again), reasons)
     if tree.reasons is not None:
         summary = "Every step of a submission worked, but these figures are not MLPerf results."
         full = Step(
@@ -44,7 +44,7 @@ def of_tree(tree: Tree, findings: Sequence[Finding], packed: Packed, command: st
         summary = (
             f"{tally}, but MLCommons' checker would stop on {count(len(stoppers), 'warning')}."
         )
-        return Standing("errors", "Cannot be submitted yet", summary, (*_mends(stoppers), again))
+        return Standing("errors", "Cannot be submitted yet", summary, (*mends(stoppers), again))
     if packed.objections:
         summary = f"{tally} here, but MLCommons' checker rejects the tarball."
         read = Step(" ".join(packed.objections), "Read its log, which is beside the tarball.")
@@ -84,7 +84,7 @@ def of_campaign(campaign: Campaign, state: str, problems: Sequence[Step], again:
     return Standing("unfinished", "Not ready: there is no tarball yet", summary, (resume,))
 
 
-def _mends(findings: Sequence[Finding]) -> list[Step]:
+def mends(findings: Sequence[Finding]) -> list[Step]:
     """One step for each rule."""
     by_code = defaultdict(list)
     for finding in findings:

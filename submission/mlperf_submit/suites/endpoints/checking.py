@@ -23,7 +23,7 @@ from mlperf_submit.suites.endpoints.rules import BUILT_IN, Rules
 REHEARSAL = "TREE009"
 _OUR_CODES = (REHEARSAL, "PACK001")
 # What their checker says of a curve or a bundle as a whole, and so of any point that stands alone.
-_NEEDS_THE_WHOLE = (
+NEEDS_THE_WHOLE = (
     *("point-count", "offline-point-present", "offline-ordering", "region-placement"),
     *("ultra-low-concurrency-coverage", "low-concurrency-coverage", "med-concurrency-coverage"),
     *("high-concurrency-coverage", "accuracy-coverage", "accuracy-present"),
@@ -40,7 +40,7 @@ def judge_point(
         only = replace(submission, curves=(alone,), source=None, documents=())
         root = write_bundle(only, Path(scratch))
         said = their_checker.judge(root / "results", [root], submission.rules, progress)
-    return [finding for finding in said.findings if finding.code not in _NEEDS_THE_WHOLE]
+    return [finding for finding in said.findings if finding.code not in NEEDS_THE_WHOLE]
 
 
 def check_bundle(
@@ -77,7 +77,7 @@ def check_bundle(
     verdicts = (
         Verdict(
             point,
-            valid=not any(_is_within(e.path, point) or _bears_on(e, point) for e in errors),
+            valid=not any(bears_on_point(error, point) for error in errors),
             score=figures[0] if figures else None,
             figures=figures[1:],
         )
@@ -132,6 +132,10 @@ def _rehearsal_marks(top: Path, points: Iterable[str]) -> Iterator[Finding]:
                 yield Finding(
                     rule.code, "error", False, path, None, message, rule.fix, rule.section
                 )
+
+
+def bears_on_point(finding: Finding, point: str) -> bool:
+    return _is_within(finding.path, point) or _bears_on(finding, point)
 
 
 def _is_within(path: str, folder: str) -> bool:

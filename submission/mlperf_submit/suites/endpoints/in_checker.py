@@ -5,6 +5,7 @@ This runs in that checker's own environment, so it imports nothing of ours. It u
 """
 
 import json
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -36,9 +37,14 @@ def judge(root: Path, seed_sets: Path | None, drafters: Path | None) -> dict[str
     report = SubmissionChecker(root, seed_sets, drafters).run()
     curves = layout.iter_curves(root / layout.RESULTS_DIR)
     points = [point for _, curve in curves for point in layout.iter_point_dirs(curve)]
+    per_kw = {  # it works this out with its own defaults, and gives it only in a message
+        found.path.parent: {"tps_per_kw": float(match[1])}
+        for found in report.results
+        if (match := re.match(r"system_tps_per_kw=([\d.]+)", found.message))
+    }
     return {
         "findings": [found.model_dump(mode="json") for found in (*report.errors, *report.warnings)],
-        "points": {str(point): figures(point) for point in points},
+        "points": {str(point): figures(point) | per_kw.get(point, {}) for point in points},
     }
 
 

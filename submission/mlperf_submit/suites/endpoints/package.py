@@ -23,7 +23,7 @@ from mlperf_submit.suites.endpoints.system_desc import undeclared
 
 _COMMANDS = "UPLOAD.txt"
 # What a rehearsal is bound to get: for its mark, its scale, its answers and perhaps its seeds.
-_OF_A_REHEARSAL = (
+OF_A_REHEARSAL = (
     *(REHEARSAL, "min-query-count", "point-duration", "steady-state-basis", "offline-ordering"),
     *("accuracy-gate", "accuracy-sample-count", "agentic-accuracy-inline"),
     *("agentic-accuracy-swebench", "agentic-osl-range", "seed-set-adoption"),
@@ -44,7 +44,7 @@ def tolerated(submission: Submission) -> tuple[str, ...]:
     """The codes that do not count against a rehearsal. A full campaign has none."""
     if not submission.is_rehearsal:
         return ()
-    return (*_OF_A_REHEARSAL, *_OF_BLANKS) if undeclared(submission) else _OF_A_REHEARSAL
+    return (*OF_A_REHEARSAL, *_OF_BLANKS) if undeclared(submission) else _OF_A_REHEARSAL
 
 
 def package(

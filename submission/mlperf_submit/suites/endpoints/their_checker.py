@@ -163,4 +163,6 @@ def _figures(said: dict[str, float | None]) -> tuple[Figure, ...]:
         figures.append(Figure("tps_per_user", 1000 / tpot, "tokens/s"))
     if ttft := usable.get("ttft_p90_ms"):
         figures.append(Figure("ttft_p90", ttft, "ms"))
+    if per_kw := usable.get("tps_per_kw"):
+        figures.append(Figure("tps_per_kw", per_kw, "tokens/s"))
     return tuple(figures)
