@@ -131,8 +131,10 @@ class CurveExecutor(Executor):
             if not is_timed and len(probes) == _REHEARSED_PROBES:
                 break
             probe = self.plan.probe_at(asked.concurrency)
-            if attempt := self.plan.finished(probe):
-                record = attempt.record
+            made = [one for one in reversed(self.plan.current(probe)) if one.is_finished]
+            # The planner can ask for a longer one at the same concurrency.
+            if later := made[sum(one.concurrency == asked.concurrency for one in probes) :]:
+                record = later[0].record
             else:
                 title = f"Probe {len(probes) + 1}, at concurrency {asked.concurrency:,}"
                 few = min(asked.samples, self.plan.campaign.system.rehearsal_samples)

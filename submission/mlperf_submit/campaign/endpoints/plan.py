@@ -28,7 +28,7 @@ REVISION = 1  # of what a point has the client send. Raising it makes every poin
 
 _SCORE = Score("system_tps", "Tokens/s")
 _NAMES = {"max_tokens": "max_new_tokens", "min_tokens": "min_new_tokens"}
-_REHEARSED_HIGHEST = 48
+_REHEARSED_LOWEST, _REHEARSED_HIGHEST = 8, 48
 _PROBE_SHARE = 1 / 20  # of the shortest point's time, which is 30 s by the rules
 
 
@@ -67,7 +67,7 @@ class CurvePlan(Plan):
             accuracy_samples=model.accuracy_samples,
             ultra_low_seconds=seconds.ultra_low,
             seconds=seconds.single_turn,
-            probe_seconds=seconds.ultra_low * _PROBE_SHARE,
+            probe_seconds=seconds.ultra_low * _PROBE_SHARE if self.campaign.scale.is_timed else 0,
         )
         if not model.agentic:
             return load
@@ -83,8 +83,8 @@ class CurvePlan(Plan):
         choices = self.config.choices
         if self.campaign.scale.is_timed:
             return choices
-        if not choices.fixed and (choices.count or 0) < _REHEARSED_HIGHEST // 3:
-            choices = replace(choices, c_max=_REHEARSED_HIGHEST)
+        if not choices.fixed:
+            choices = replace(choices, c_min=_REHEARSED_LOWEST, c_max=_REHEARSED_HIGHEST)
         return replace(choices, hours=None)
 
     @property
