@@ -24,6 +24,7 @@ from mlperf_submit.progress import Progress
 from mlperf_submit.project.create import create
 from mlperf_submit.resources import bundled
 from mlperf_submit.runs import Outcome, Reference
+from mlperf_submit.tuning.settings import space_of
 from mlperf_submit.workloads import request_for, workload_for
 from tests.endpoints_client.test_layer import checkout_with
 from tests.support.project import write
@@ -105,6 +106,13 @@ def test_the_checkout_is_checked_by_plan_keyed_and_its_environment_is_fetched(in
     assert errors(project) == "" and len(plan.key(plan.runs[0]).driver[CLIENT_ENTRY]) == 40
     write(folder, {"src/inference_endpoint/config/more.py": "performance_drain_timeout_s"})
     assert "too new for MLPerf Inference" in errors(project)
+
+
+def test_tune_varies_none_of_loadgens_settings(project):
+    project.benchmark["scenarios"]["Offline"]["client"] = "endpoints"
+    plan = preview(project.load(), project.store.parent, Progress())[0]
+    space = space_of(plan.campaign.setup_of(plan.runs[0]), plan.runs[0])
+    assert space and [name for name in space if name.startswith("harness")] == []
 
 
 def test_it_is_qwens_client_in_a_new_project_and_in_the_example(tmp_path):

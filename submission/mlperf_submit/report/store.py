@@ -7,15 +7,17 @@ from dataclasses import dataclass, replace
 
 from msgspec import structs
 
-from mlperf_check import BadInput, figures, layout
+from mlperf_check import BadInput, endpoints, figures, layout
+from mlperf_check.files import Files, read_json
 from mlperf_check.logs import parse_scores, read_detail
 from mlperf_check.rounds import Benchmark, Round
 from mlperf_check.rounds.types import SCENARIOS, Scenario
 from mlperf_submit.report import trials
+from mlperf_submit.report.endpoints import with_summary
 from mlperf_submit.report.logs import grouped, with_log
 from mlperf_submit.report.model import AuditOutcome, Result, Status, System
 from mlperf_submit.report.telemetry import over_time
-from mlperf_submit.runs import ACCURACY, PERFORMANCE, Place
+from mlperf_submit.runs import ACCURACY, ENDPOINTS_FILES, PERFORMANCE, Place
 from mlperf_submit.store.records import Judged
 from mlperf_submit.store.runs import Attempt, Snapshot, Store
 from mlperf_submit.store.status import Row
@@ -103,6 +105,8 @@ def _result(campaign: Campaign, benchmark: str, scenario: str) -> Result:
 def _measured(
     result: Result, attempts: dict[str, Attempt], rules: Benchmark, name: Scenario
 ) -> Result:
+    if any(attempt.is_endpoints for attempt in attempts.values()):
+        return _measured_by_endpoints(result, attempts, rules, name)
     if ACCURACY in attempts and (judgement := attempts[ACCURACY].judgement):
         scores = parse_scores(judgement.files.get(layout.ACCURACY_TXT, ""), rules.targets(name))
         judged = result.system.division != "open"
@@ -119,6 +123,22 @@ def _measured(
                 settings=grouped(scored.record.key),
             )
             return with_log(measured, log)
+    return result
+
+
+def _measured_by_endpoints(
+    result: Result, attempts: dict[str, Attempt], rules: Benchmark, name: Scenario
+) -> Result:
+    files = {kind: Files(str(one.folder / ENDPOINTS_FILES)) for kind, one in attempts.items()}
+    with suppress(KeyError, BadInput):  # a run that is missing or broke off has no figures
+        scores = read_json(files[ACCURACY], layout.ENDPOINTS_SCORES)
+        judged = result.system.division != "open"
+        result = replace(result, figures=tuple(endpoints.accuracy_of(scores, rules, name, judged)))
+    with suppress(KeyError, BadInput):
+        summary = read_json(files[PERFORMANCE], layout.ENDPOINTS_SUMMARY)
+        result = replace(result, score=endpoints.score_of(summary, rules, name))
+        latencies = endpoints.latencies_of(summary, rules, name)
+        result = with_summary(replace(result, figures=(*latencies, *result.figures)), summary)
     return result
 
 

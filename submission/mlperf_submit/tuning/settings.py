@@ -40,13 +40,17 @@ _ONLY_IN = {
 def space_of(setup: Setup, run: PlannedRun) -> Space:
     """The default one changes no precision, so the accuracy should hold."""
     scenario = as_logged(run.scenario.name)
-    given = run.scenario.space
-    if space := {name: given[name] for name in given if _ONLY_IN.get(name, scenario) == scenario}:
+
+    def applicable(space: Space) -> Space:
+        own = None if run.scenario.uses_endpoints else scenario  # those settings are LoadGen's
+        return {name: space[name] for name in space if _ONLY_IN.get(name, own) == own}
+
+    if space := applicable(run.scenario.space):
         return space
     system = setup.system
     has_gpus = setup.devices.vendor or setup.kind.serves_elsewhere
     usual = _ON_GPUS if has_gpus or system.mode is Mode.SIMULATION else _ON_THE_CPU
-    usual = {**usual, **_BY_SCENARIO.get(scenario, {})}
+    usual = applicable({**usual, **_BY_SCENARIO.get(scenario, {})})
     own = own_settings(system, run, usual)
     return {
         name: values if own[name] in (None, *values) else (*values, own[name])

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Struct, field
 
+from mlperf_check import layout
 from mlperf_check.figures import NS_PER_MS
 from mlperf_submit.drivers.base import RUN_AGAIN
 from mlperf_submit.drivers.endpoints.configuration import REPORT
@@ -18,7 +19,7 @@ T = TypeVar("T")
 
 # In the report folder:
 CONFIG, EVENTS = "config.yaml", "events.jsonl"
-SUMMARY, SCORES = "performance/result_summary.json", "accuracy/accuracy_results.json"
+SUMMARY, SCORES = layout.ENDPOINTS_SUMMARY, layout.ENDPOINTS_SCORES
 
 CLIENT_YAML = "client.yaml"  # what we ask for, in the run's folder
 _PROPER_ENDS = ("stop", "length", "tool_calls", "function_call")

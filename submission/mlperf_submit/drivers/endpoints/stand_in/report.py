@@ -129,6 +129,7 @@ def _overlap(answer: Answer) -> float:
 
 
 def accuracy(entries: list[Json]) -> Json:
-    numbers = [entry["score"] for entry in entries if isinstance(entry["score"], float)]
+    numbers = [entry["score"] for entry in entries if entry["dataset_type"] == "accuracy"]
+    numbers = [score for score in numbers if isinstance(score, float)]
     average = {"average_accuracy": statistics.fmean(numbers)} if numbers else {}
     return average | {"accuracy_scores": entries}

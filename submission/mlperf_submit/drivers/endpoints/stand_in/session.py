@@ -17,7 +17,7 @@ from tokenizers import Tokenizer
 Json = dict[str, Any]
 _Task = Callable[[], Awaitable[object]]
 
-_SAMPLING = ("temperature", "top_p", "top_k", "repetition_penalty", "presence_penalty")
+_SAMPLING = ("temperature", "top_p", "repetition_penalty", "presence_penalty")
 
 
 @dataclass
@@ -132,7 +132,8 @@ class Session:
 
     def _request(self, phase: Phase, row: Json) -> tuple[str, Json]:
         params = self._config["model_params"] | phase.dataset.get("generation_config_override", {})
-        body = {name: params[name] for name in _SAMPLING if name in params}
+        body: Json = {name: float(params[name]) for name in _SAMPLING if name in params}
+        body |= {"top_k": params["top_k"]} if "top_k" in params else {}
         body |= {"model": params["name"], "stream": params["streaming"] == "on"}
         if self._endpoint["api_type"] == "openai_completions":
             return "v1/completions", body | {
@@ -150,7 +151,9 @@ class Session:
     async def _ask(self, phase: Phase, row: Json, truth: str, headers: Json | None = None) -> None:
         route, body = self._request(phase, row)
         answer, sample = Answer(truth), uuid.uuid4().hex
-        answer.prompt_tokens = len(row.get("input_tokens", ()))
+        answer.prompt_tokens = len(row.get("input_tokens", ())) + sum(
+            len(self._tokenizer.encode(message["content"])) for message in row.get("messages", ())
+        )
         phase.answers.append(answer)
         self._event("sample.issued", sample)
         url = f"{next(self._urls).rstrip('/')}/{route}"
@@ -159,7 +162,7 @@ class Session:
                 await self._receive(response, answer, is_streamed=body["stream"])
         except (aiohttp.ClientError, ValueError) as error:
             answer.has_failed, answer.text, self._errors = True, "", self._errors + 1
-            self._event("error.generic", sample, ["ErrorData", type(error).__name__, str(error)])
+            self._event("error.generic", sample, ["ErrorData", "error", str(error)])
         if phase.is_warm_up:
             return
         answer.ended = time.monotonic_ns()
