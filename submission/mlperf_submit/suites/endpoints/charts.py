@@ -25,9 +25,9 @@ _MOST_TICKS = 7
 def plots_of(curve: ShownCurve, others: Sequence[ShownCurve]) -> list[Plot]:
     """A plot for which the curve has no figures is left out."""
     curves = [curve, *others]
-    power = "It is rated, not metered, power"
+    power = "The power is rated, not metered"
     if curve.is_power_estimated:
-        power += ", with MLCommons' estimates in it"
+        power += ", and has MLCommons' estimates in it"
     plots = (
         _pareto(
             *("Throughput against each user's speed", "Tokens/s", curves, lambda p: p.system_tps),
@@ -134,5 +134,6 @@ def _series(
         yield Series(own, "points", tone)
 
 
-def keys_of(curves: Sequence[ShownCurve]) -> list[Series]:
-    return [Series((), "line", tone, c.owner) for tone, c in zip(_TONES, curves, strict=False)]
+def keys_of(curve: ShownCurve, others: Sequence[ShownCurve], source: str) -> list[Series]:
+    names = [curve.owner, *(f"{other.owner}, in {source}" for other in others)]
+    return [Series((), "line", tone, name) for tone, name in zip(_TONES, names, strict=False)]

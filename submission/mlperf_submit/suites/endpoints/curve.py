@@ -9,12 +9,13 @@ plan = plan_curve(load, choices, probes)      # the same probes always give the 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 from mlperf_submit.errors import BadInput
 from mlperf_submit.suites.endpoints import placement
 from mlperf_submit.suites.endpoints.goal import Choices, Load
 from mlperf_submit.suites.endpoints.measurement import Measurement
-from mlperf_submit.suites.endpoints.probes import Estimate, ceiling
+from mlperf_submit.suites.endpoints.probes import LEAST_C_MAX, Estimate, ceiling
 from mlperf_submit.suites.endpoints.regions import (
     LEAST_POINTS,
     MOST_POINTS,
@@ -33,8 +34,9 @@ from mlperf_submit.suites.endpoints.sizing import (
 )
 
 _C_MINS = (32, 24, 16, 12, 8, 6, 4, 2, 1)
-_DOUBLING = 1.01  # without a budget, twice the hours must give this much more area
+_DOUBLING = 1.03  # without a budget, twice the hours must give this much more area
 _PRICES = (0, 0.003, 0.03, 1000)  # of an hour, as a share of the curve's area
+_WORTH_SAYING = 0.7  # of a plan's hours, if a budget could cut it to that
 
 
 class OverBudget(BadInput):
@@ -118,19 +120,23 @@ def plan_curve(load: Load, choices: Choices, probes: Sequence[Measurement]) -> C
         raise problems[0]
     estimate = Estimate(load, probes)
     probe_seconds = sum(START_SECONDS + probe.seconds for probe in probes)
-    curves = list(dict.fromkeys(_curves(estimate, choices)))
-    if not curves:
-        message = f"No legal curve of {choices.total} points has all those that were given."
-        raise BadInput(message, "Ask for more points, or fix fewer, so that each region has one.")
 
-    def plans(steady: bool | None) -> list[CurvePlan]:
+    def plans(prices: Sequence[float], steady: bool | None) -> list[CurvePlan]:
+        curves = dict.fromkeys(_curves(estimate, choices, prices))
         return [CurvePlan(c, _points(estimate, c, steady), probe_seconds) for c in curves]
 
-    plan = max(plans(choices.steady), key=_worth)
+    plan = free = max(plans([0], choices.steady), key=_worth)
+    thrifty = choices.steady or False  # the user's wish for windows outranks the budget
     notes = []
-    if choices.hours is not None and plan.hours > choices.hours:
-        free, shortest = plan, [] if choices.steady else plans(False)
-        plan = _fitted(estimate, choices, choices.hours, plans(choices.steady) + shortest)
+    if choices.hours is None:
+        least = min(plans(_PRICES[-1:], thrifty), key=lambda one: one.hours)
+        if least.hours < _WORTH_SAYING * plan.hours:
+            notes.append(
+                f"A budget can cut this to {_hours(least.hours)} hours, for about "
+                f"{least.area / plan.area:.0%} of the area under the curve."
+            )
+    elif plan.hours > choices.hours:
+        plan = _fitted(estimate, choices, choices.hours, plans(_PRICES, thrifty))
         notes.append(
             f"To fit {choices.hours:g} hours, the curve gives up about "
             f"{max(0, 1 - plan.area / free.area):.1%} of its area. "
@@ -161,13 +167,19 @@ def _contradictions(load: Load, choices: Choices) -> Iterator[BadInput]:
 def _problems_of_fixed_points(load: Load, choices: Choices) -> Iterator[BadInput]:
     """Find what no choice of the other points could mend."""
     lowest = choices.c_min or choices.c_min_override or 1
-    highest = choices.c_max or max({ceiling(load, choices), *choices.fixed})
+    highest = choices.c_max or max({LEAST_C_MAX, ceiling(load, choices), *choices.fixed})
     widest = choices.curve(load, tuple({lowest, highest, *choices.fixed}))
     if problems := widest.problems_of_the_bounds():
         yield from problems
     elif choices.c_max and not any(_placements(choices, [choices.c_max])):
-        message = f"No legal curve of {choices.total} points has all those that were given."
-        yield BadInput(message, "Fix fewer, or change the count, so that each region has a point.")
+        yield _no_room(choices)
+
+
+def _no_room(choices: Choices) -> BadInput:
+    return BadInput(
+        f"No legal curve of {choices.total} points has all those that were given.",
+        "Fix fewer, or change the count, so that each region can have a point.",
+    )
 
 
 def _placements(choices: Choices, c_maxes: Sequence[int]) -> Iterator[placement.Candidates]:
@@ -182,7 +194,7 @@ def _placements(choices: Choices, c_maxes: Sequence[int]) -> Iterator[placement.
                 yield candidates
 
 
-def _curves(estimate: Estimate, choices: Choices) -> Iterator[Curve]:
+def _curves(estimate: Estimate, choices: Choices, prices: Sequence[float]) -> Iterator[Curve]:
     """The best curve for each lowest point, and for each price of an hour."""
     load = estimate.load
     if choices.is_listed:
@@ -194,10 +206,12 @@ def _curves(estimate: Estimate, choices: Choices) -> Iterator[Curve]:
     if not options and not choices.c_max:  # end at the user's highest, or make room above it
         others = (max(choices.fixed, default=0), min(c_max + MOST_POINTS, ceiling(load, choices)))
         options = list(_placements(choices, [c for c in others if c > ULTRA_LOW_END]))
+    if not options:
+        raise _no_room(choices)
+    hours = cache(lambda concurrency: size_point(estimate, concurrency, False).seconds / 3600)
     for candidates in options:
-        hours = {c: size_point(estimate, c, False).seconds / 3600 for c in candidates.all}
-        for price in _PRICES if choices.hours is not None else _PRICES[:1]:
-            costs = {concurrency: price * hours[concurrency] for concurrency in hours}
+        for price in prices:
+            costs = {c: price * hours(c) for c in candidates.all} if price else {}
             yield choices.curve(load, candidates.best(estimate, costs))
 
 

@@ -16,7 +16,7 @@ class Load:
     ultra_low_seconds: float = 600  # the least for a point up to concurrency 32
     seconds: float = 1200  # the least for a point above that: 2,400 if agentic
     probe_seconds: float = 30  # a probe is sized to last at least this long
-    most_concurrency: int = 65_536  # no probe goes higher
+    most_concurrency: int = 65_536  # no probe goes higher. It must be 40 or more.
 
     @property
     def is_agentic(self) -> bool:

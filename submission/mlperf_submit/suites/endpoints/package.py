@@ -44,7 +44,7 @@ def tolerated(submission: Submission) -> tuple[str, ...]:
     """The codes that do not count against a rehearsal. A full campaign has none."""
     if not submission.is_rehearsal:
         return ()
-    return (*OF_A_REHEARSAL, *_OF_BLANKS) if undeclared(submission) else _OF_A_REHEARSAL
+    return (*OF_A_REHEARSAL, *_OF_BLANKS) if undeclared(submission) else OF_A_REHEARSAL
 
 
 def package(

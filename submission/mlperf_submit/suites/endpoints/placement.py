@@ -1,6 +1,7 @@
 """Places points where a step curve gains most area, with at least one in each region."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Collection, Iterable, Mapping
 from itertools import accumulate
 from typing import Protocol
@@ -39,7 +40,8 @@ class Candidates:
         evenly = (low + (high - low) * step // count for step in range(count))
         ends = [regions.ends[Region.LOW], regions.ends[Region.MEDIUM]]
         self.all = sorted({*self.fixed, *by_ratio, *evenly, *ends})
-        self._ranks = [list(Region).index(regions.of(c) or Region.MARGIN) for c in self.all]
+        borders = list(regions.ends.values())[:-1]
+        self._ranks = [bisect_left(borders, c) for c in self.all]  # as `Region` has them in order
 
     @property
     def can_be_legal(self) -> bool:

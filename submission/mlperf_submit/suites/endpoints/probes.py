@@ -20,7 +20,7 @@ _FLAT = 1.05  # throughput has levelled off when twice the users give less than 
 _STEEP = 1.7  # while they give more than this, the next probe has four times as many
 _NARROW = 1.2  # probes this close are not divided
 _CLIFF = 0.93  # throughput has fallen, by more than noise, when it is this share of its peak
-_AGENTIC_REACH = 0.75  # the share of a long run's context that an agentic probe builds up
+_AGENTIC_REACH = 0.85  # the share of a long run's context that an agentic probe builds up
 _QUEUE = 0.3  # a request that waits for this share of its time has met a full engine
 _LOWEST_PROBE = 4
 

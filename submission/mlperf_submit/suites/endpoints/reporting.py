@@ -100,7 +100,8 @@ def write_bundle_page(report: BundleReport, path: Path, other: BundleReport | No
     shown = []
     for curve in report.curves:
         peers = other.peers_of(curve) if other else []
-        shown.append((curve, peers, charts.keys_of([curve, *peers]), charts.plots_of(curve, peers)))
+        keys = charts.keys_of(curve, peers, other.subject.name) if other else []
+        shown.append((curve, peers, keys, charts.plots_of(curve, peers)))
     values = {"subject": report.subject, "against": None, "report": report, "other": other}
     render("bundle.html.j2", path, **values, shown=shown)
 
