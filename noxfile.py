@@ -105,7 +105,7 @@ def rehearsals(session: nox.Session) -> None:
 
 @nox.session(python=PYTHON, default=False)
 def endpoints_client(session: nox.Session) -> None:
-    """Run MLCommons' real client: -- ENDPOINTS_CHECKOUT [record] [campaign] [vision]"""
+    """Run MLCommons' real client: -- ENDPOINTS_CHECKOUT [PART]..."""
     _with_a_checkout(session, "tests.endpoints_client")
 
 

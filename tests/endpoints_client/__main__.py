@@ -1,7 +1,8 @@
-"""`python -m tests.endpoints_client CHECKOUT_OF_MLCOMMONS_ENDPOINTS [record] [campaign] [vision]`
+"""`python -m tests.endpoints_client CHECKOUT_OF_MLCOMMONS_ENDPOINTS [PART]...`
 
 Runs the real client. `record` writes what the stand-in is held to, `campaign` rehearses Llama
-on the stand-in server, and `vision` rehearses Qwen3-VL on real vLLM with a small model.
+on the stand-in server, and `vision` rehearses Qwen3-VL on real vLLM with a small model. `curve`
+rehearses an MLPerf Endpoints curve on real vLLM. `full-curve` takes hours, and runs only if named.
 """
 
 import json
@@ -19,7 +20,7 @@ from mlperf_submit.engines.stand_in.__main__ import echoing
 from mlperf_submit.engines.stand_in.app import StandIn
 from mlperf_submit.progress import Progress
 from mlperf_submit.workloads import WORKLOADS
-from tests.endpoints_client import cases
+from tests.endpoints_client import cases, curves
 from tests.rehearsals.__main__ import SAMPLES, WORK, rehearse, vision
 from tests.support.servers import serving
 
@@ -72,10 +73,12 @@ def on_real_vllm(checkout):
     rehearse(QWEN, checkout, prepare)
 
 
-PARTS = {"record": record, "campaign": campaign, "vision": on_real_vllm}
+PARTS = {"record": record, "campaign": campaign, "vision": on_real_vllm, "curve": curves.rehearse}
+LONG_PARTS = {"full-curve": curves.at_full_length}
 
 if __name__ == "__main__":
-    if len(sys.argv) < 2 or not set(sys.argv[2:]) <= set(PARTS):
-        sys.exit(f"Run: nox -s endpoints_client -- ENDPOINTS_CHECKOUT [{'] ['.join(PARTS)}]")
+    every = PARTS | LONG_PARTS
+    if len(sys.argv) < 2 or not set(sys.argv[2:]) <= set(every):
+        sys.exit(f"Run: nox -s endpoints_client -- ENDPOINTS_CHECKOUT [{'] ['.join(every)}]")
     for part in sys.argv[2:] or PARTS:
-        PARTS[part](Path(sys.argv[1]).absolute())
+        every[part](Path(sys.argv[1]).absolute())

@@ -9,14 +9,16 @@ from msgspec.structs import replace
 from mlperf_check.rounds import Round, load_round
 from mlperf_check.rounds.types import SCENARIOS, Score
 from mlperf_submit.campaign.attempts import as_they_are_now
+from mlperf_submit.config.curve import as_round
 from mlperf_submit.runs import PERFORMANCE
 from mlperf_submit.store.runs import Snapshot
 from mlperf_submit.store.status import Row, Summary
+from mlperf_submit.suites.endpoints.rules import load_rules
 
 
 def with_attempts(rows: Sequence[Row], snapshot: Snapshot, summary: Summary | None) -> list[Row]:
     """Add the attempts that the rows lack: a killed one, a later import, an earlier release's."""
-    round_ = round_of(summary) if summary and not summary.is_of_a_curve else None
+    round_ = round_of(summary) if summary else None
     # An earlier release's status does not say which attempt counts, and its summary does.
     counted = {row.place: row.attempt for row in summary.runs} if summary else {}
 
@@ -43,6 +45,8 @@ def without_its_repeat(row: Row) -> Row:
 
 
 def round_of(summary: Summary) -> Round:
+    if summary.is_of_a_curve:
+        return as_round(load_rules())
     if not summary.round_file:
         return load_round(summary.round)
     with TemporaryDirectory(prefix="mlperf-round-") as folder:

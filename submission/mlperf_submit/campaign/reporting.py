@@ -9,24 +9,26 @@ from pathlib import Path
 from mlperf_check import Report, check, manifest
 from mlperf_check.rounds import Round, load_round, round_names
 from mlperf_check.subjects import opened
+from mlperf_submit.campaign.endpoints import so_far
 from mlperf_submit.campaign.history import round_of, with_attempts
 from mlperf_submit.campaign.rehearsal import EXPECTED_CODES
 from mlperf_submit.errors import BadInput
 from mlperf_submit.packaging.revisions import since_of
+from mlperf_submit.progress import Progress
 from mlperf_submit.report import standing
-from mlperf_submit.report.model import Result, Step, Subject, System
+from mlperf_submit.report.model import Result, Standing, Step, Subject, System
 from mlperf_submit.report.store import Campaign, results_so_far, with_records
 from mlperf_submit.report.tree import Tree, read_tree
 from mlperf_submit.store.runs import Snapshot, read_store, store_in
-from mlperf_submit.store.status import Packed, Row, Summary, read_status
+from mlperf_submit.store.status import REWRITE, Packed, Row, Summary, read_status
+from mlperf_submit.suites.endpoints.reporting import BundleReport, report_on, report_so_far
 
 _NO_RESULTS = "TREE001"
 
 
 def subject_of(path: Path, round_: Round | None = None, submitter: str | None = None) -> Subject:
     """Read a working folder or its store, a tree, a folder in a tree, or a tarball."""
-    workdir = path.resolve().parent if path.resolve().name == "store" else path
-    if store_in(workdir).exists:
+    if store_in(workdir := _workdir(path)).exists:
         return of_campaigns([workdir])
     if not (inside := _workdirs_in(path)):
         return _of_tree(path, round_, submitter)
@@ -35,6 +37,37 @@ def subject_of(path: Path, round_: Round | None = None, submitter: str | None = 
         names = ", ".join(map(str, inside))
         raise BadInput("This folder holds several campaigns.", f"Name one: {names}.", path)
     return of_campaigns(inside)
+
+
+def _workdir(path: Path) -> Path:
+    return path.resolve().parent if path.resolve().name == "store" else path
+
+
+def is_of_a_curve(path: Path) -> bool:
+    """Whether this is the working folder or the store of an MLPerf Endpoints campaign."""
+    store = store_in(_workdir(path))
+    summary = store.summary() if store.exists else None
+    return bool(summary and summary.is_of_a_curve)
+
+
+def of_curve(path: Path, progress: Progress) -> BundleReport:
+    """Read an MLPerf Endpoints campaign: its tarball, or else the points that it has so far."""
+    store = read_store(workdir := _workdir(path))
+    summary, kept = store.summary(), so_far.read(store)
+    assert summary
+    if not kept:
+        raise BadInput("This campaign stopped before it could plan its curve.", REWRITE, path)
+    problems: Sequence[Step] = ()
+    if (packed := summary.packed) and packed.tarball:
+        tarball = workdir / packed.tarball
+        if tarball.is_file() and manifest.sha256(tarball) == packed.sha256:
+            return report_on(tarball, progress, kept.submission.rules)
+        problems = [Step(f"{tarball.name} was written, and has since been moved or changed.")]
+    elif packed:
+        problems = standing.mends([one for one in packed.findings if one.severity == "error"])
+    campaign = _campaign(workdir, summary)
+    stands = _standing(campaign, summary, *problems)
+    return report_so_far(kept.submission, stands, campaign.runs, kept.regions, progress)
 
 
 def of_campaigns(workdirs: Sequence[Path]) -> Subject:
@@ -118,6 +151,17 @@ def _subject(
 
 def _unfinished(workdir: Path, summary: Summary | None, *problems: Step) -> Subject:
     campaign = _campaign(workdir, summary)
+    return Subject(
+        name=workdir.resolve().name,
+        round=campaign.round.name if summary else "",
+        standing=_standing(campaign, summary, *problems),
+        systems=(campaign.system,),
+        results=tuple(results_so_far(campaign)),
+        runs=tuple(campaign.runs),
+    )
+
+
+def _standing(campaign: Campaign, summary: Summary | None, *problems: Step) -> Standing:
     status = read_status(campaign.store.root)
     state: str = status.state
     if summary:  # another command, such as `doctor`, may have written the status since
@@ -128,14 +172,7 @@ def _unfinished(workdir: Path, summary: Summary | None, *problems: Step) -> Subj
     elif state == "stopped":
         problems += (Step(status.now),)
     again = summary.command if summary else "mlperf-submit submit SYSTEM"
-    return Subject(
-        name=workdir.resolve().name,
-        round=campaign.round.name if summary else "",
-        standing=standing.of_campaign(campaign, state, problems, again),
-        systems=(campaign.system,),
-        results=tuple(results_so_far(campaign)),
-        runs=tuple(campaign.runs),
-    )
+    return standing.of_campaign(campaign, state, problems, again)
 
 
 def _campaign(workdir: Path, summary: Summary | None) -> Campaign:

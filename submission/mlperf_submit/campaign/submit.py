@@ -27,6 +27,7 @@ from mlperf_submit.progress import Progress
 from mlperf_submit.report.page import write_page
 from mlperf_submit.runs import ACCURACY, Place
 from mlperf_submit.store.status import Packed
+from mlperf_submit.suites.endpoints.reporting import write_bundle_page
 
 
 @dataclass(frozen=True)
@@ -141,6 +142,7 @@ def submit_curve(
             executor.packed = Packed(tarball=place, sha256=manifest.sha256(done.tarball))
             executor.status.outcome = str(done.tarball)
     page = layout.report_of(done.tarball or free_name(tarball))
+    write_bundle_page(bundled.report, page)
     return bundled, page
 
 

@@ -19,8 +19,15 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("folder", metavar="DIR", type=options.FOLDER)
 @click.option("--submitter", metavar="NAME", help="Your organisation.  [default: DIR's name]")
+@click.option(
+    "--round", metavar="NAME", help="v6.1, or endpoints-v1.0 for MLPerf Endpoints.  [default: v6.1]"
+)
 @click.option("--benchmark", metavar="NAME", help="The one to start with.  [default: llama3.1-8b]")
-@click.option("--division", metavar="NAME", help="closed or open.  [default: closed]")
+@click.option(
+    "--division",
+    metavar="NAME",
+    help="closed or open. In Endpoints: standardized, serviced or rdi.  [default: the first]",
+)
 @click.option("--system-id", "id", metavar="NAME", help="The system's.  [default: from the GPUs]")
 @click.option("--no-input", is_flag=True, help="Ask nothing, as when there is no terminal.")
 @click.option("--update", is_flag=True, help="Only put this mlperf-submit into DIR/tools.")
@@ -52,7 +59,7 @@ def init(folder: Path, no_input: bool, update: bool, **given: str | None) -> Non
 def _answer(given: dict[str, str | None], may_ask: bool, question: "Question") -> str:
     if (answer := given.get(question.key)) is not None:
         return question.accept(answer)
-    while may_ask:
+    while may_ask and question.is_asked:
         choices = f" ({' | '.join(question.choices)})" if question.choices else ""
         typed = click.prompt(
             question.text + choices, question.default, show_default=bool(question.default), err=True

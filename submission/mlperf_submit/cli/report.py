@@ -73,8 +73,8 @@ def report(
 
     path = _found(path)
     _require_harmless(output)
-    is_bundle = is_a_bundle(path)
-    if against and against.exists() and is_bundle != is_a_bundle(against):
+    is_bundle = _is_endpoints(path)
+    if against and against.exists() and is_bundle != _is_endpoints(against):
         message = "An MLPerf Endpoints bundle can be compared only with another."
         raise BadInput(message, "Name two bundles, or none.", against)
     if is_bundle:
@@ -91,6 +91,12 @@ def report(
     show.result(output_format, _as_json(subject, compared, output), text)
 
 
+def _is_endpoints(path: Path) -> bool:
+    from mlperf_submit.campaign.reporting import is_of_a_curve
+
+    return is_of_a_curve(path) or is_a_bundle(path)
+
+
 def _report_on_bundle(
     path: Path,
     output: Path,
@@ -100,16 +106,23 @@ def _report_on_bundle(
     submitter: str | None,
     output_format: str,
 ) -> None:
+    from mlperf_submit.campaign.reporting import is_of_a_curve, of_curve
     from mlperf_submit.progress import Progress
     from mlperf_submit.suites.endpoints import reporting
     from mlperf_submit.suites.endpoints.rules import load_rules
 
     rules = load_rules(round_name) if round_name else None
-    own, other = reporting.report_on(path, Progress(), rules, submitter), None
+
+    def read(path: Path, submitter: str | None = None) -> reporting.BundleReport:
+        if is_of_a_curve(path):
+            return of_curve(path, Progress())
+        return reporting.report_on(path, Progress(), rules, submitter)
+
+    own, other = read(path, submitter), None
     standing = own.subject.standing
     lines = [f"{standing.headline}. {standing.summary}"]
     if against:
-        other = reporting.report_on(_found(against), Progress(), rules).matching(words)
+        other = read(_found(against)).matching(words)
         if words and not other.curves:
             raise _no_match(words, against)
         counts = f"{sum(bool(other.peers_of(one)) for one in own.curves)} of {len(own.curves)}"

@@ -104,9 +104,24 @@ def _curve_as_json(system: "System", bundled: "Bundled", page: Path) -> dict[str
     }
 
 
+def _points(bundled: "Bundled") -> str:
+    def figure(value: float | None) -> str:
+        return "" if value is None else f"{value:,.1f}"
+
+    rows = [["Point", "Region", "Tokens/s", "For each user", "First token, ms", "For each kW", ""]]
+    for point in (point for curve in bundled.report.curves for point in curve.points):
+        region = point.region.label if point.region else "Offline"
+        figures = (point.system_tps, point.interactivity, point.ttft_p90_ms, point.tps_per_kw)
+        told = [point.status, *(f"{name} {score:.6g}" for name, score in point.scores.items())]
+        if point.offline == "elected":
+            region += ", Offline"
+        rows.append([f"r{point.concurrency}", region, *map(figure, figures), ", ".join(told)])
+    return show.table(rows)
+
+
 def _curve_as_text(bundled: "Bundled", page: Path) -> str:
     done = bundled.packaged
-    parts = [render.figures_table(done.report), render.findings_list(done.findings), *bundled.notes]
+    parts = [_points(bundled), render.findings_list(done.findings), *bundled.notes]
     parts.append(_as_a_rehearsal(bundled.rehearsal_reasons))
     if done.commands:
         lines = (f"  {line}" for line in done.commands)

@@ -69,6 +69,10 @@ class CurveConfig:
         return self.rules.models[self.model]
 
 
+def models() -> list[str]:
+    return list(suite.load_rules().models)
+
+
 def scenario_at(concurrency: int) -> Scenario:
     return cast(Scenario, f"r{concurrency}")
 
@@ -169,9 +173,7 @@ class Reader:
                 ScenarioConfig(at, None, flags, space=space, setup=setup.name, uses_endpoints=True)
             )
             if setup.config.kind in WITHOUT_A_URL and setup.document.is_whole(("engine",)):
-                message = (
-                    f"The client needs a URL, and the {setup.config.kind} engine has none."
-                )
+                message = f"The client needs a URL, and the {setup.config.kind} engine has none."
                 error = setup.document.error(("engine", "kind"), message, "Use another kind.")
                 self.document.note(error)
         if not (model and rules):

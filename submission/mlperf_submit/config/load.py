@@ -26,6 +26,7 @@ SCHEMA = Path(__file__).with_name("system.schema.json")
 
 _FOLDERS = (Path("systems"), bundled("systems"))
 _DEFAULT_REHEARSAL_SAMPLES = 64
+_REHEARSED_AT_A_POINT = 16  # since a curve has many more runs
 _SET_ELSEWHERE = ("submitter", "division", "status", "system_type")
 DECLARABLE = (
     *(name for name in schemas.fields("system") if name not in _SET_ELSEWHERE),
@@ -155,6 +156,7 @@ def _system(document: Document, data: dict[str, Any], rehearse: bool, simulate: 
     fields = (*DECLARABLE, *curve.DECLARABLE) if reader else DECLARABLE
     broken = [error for error in broken if not isinstance(error, speculation.Unjudged)]
     checkouts = {key: locate(document, data[key]) for key in data if key.endswith("_checkout")}
+    samples = _REHEARSED_AT_A_POINT if reader else _DEFAULT_REHEARSAL_SAMPLES
     system = System(
         document=document,
         mode=Mode.SIMULATION if simulate or is_simulation(engine.kind) else mode,
@@ -177,7 +179,7 @@ def _system(document: Document, data: dict[str, Any], rehearse: bool, simulate: 
             k: v for k, v in about.get("bandwidth", {}).items() if not schemas.is_placeholder(v)
         },
         rehearsal_tokens=rehearsal.get("max_new_tokens"),
-        rehearsal_samples=rehearsal.get("samples", _DEFAULT_REHEARSAL_SAMPLES),
+        rehearsal_samples=rehearsal.get("samples", samples),
         own_engines={own.name: own for own in engines.values() if own.name},
         curve=reader.curve() if reader else None,
     )

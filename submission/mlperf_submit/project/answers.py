@@ -9,14 +9,20 @@ from typing import Any
 
 from mlperf_check import schemas
 from mlperf_check.rounds import Benchmark, load_round, round_names
+from mlperf_submit.config import curve
 from mlperf_submit.config.load import DECLARABLE, SCHEMA
 from mlperf_submit.errors import BadInput, NotReady
 from mlperf_submit.probe.description import FROM_THE_ENGINE
 from mlperf_submit.probe.devices import Choice, take_inventory
 from mlperf_submit.probe.hardware import Hardware, probe_hardware
 from mlperf_submit.progress import Progress
+from mlperf_submit.suites.endpoints import system_desc
+from mlperf_submit.suites.endpoints.measured import Submission
+from mlperf_submit.suites.endpoints.power import DeclaredPower
+from mlperf_submit.suites.endpoints.rules import load_rules
 from mlperf_submit.vendors import VENDORS
-from mlperf_submit.workloads import WORKLOADS
+from mlperf_submit.workloads import WORKLOADS, workload_for
+from mlperf_submit.workloads.agentic import AGENTS
 from mlperf_submit.workloads.base import MAIN
 
 
@@ -27,11 +33,14 @@ class Question:
     default: str
     choices: Sequence[str] = ()
     rule: Mapping[str, str] | None = None  # the pattern and description in the schema
+    is_asked: bool = True  # on a terminal, if no option answers it
 
     def accept(self, answer: str) -> str:
         """The answer as the system file spells it."""
         answer = answer.strip()
         spelt = {choice.lower(): choice for choice in self.choices}
+        # MLPerf Endpoints spells llama3.1-8b as llama3_1-8b.
+        spelt = {name.replace("_", "."): choice for name, choice in spelt.items()} | spelt
         if spelt and answer.lower() not in spelt:
             message = f"{answer!r} is not a choice for the {self.key}."
             raise BadInput(message, f"Use one of: {', '.join(self.choices)}.")
@@ -46,25 +55,32 @@ Ask = Callable[[Question], str]
 def gather(name: str, ask: Ask, progress: Progress) -> dict[str, Any]:
     """The template's context, for a project in a folder of this name."""
     hardware = _hardware(progress)
-    round_ = load_round(round_names()[-1])
     gpus = hardware.choice.gpus
     progress.note(f"Found {len(gpus)} x {gpus[0].name}." if gpus else "Found no GPU.")
     guess = _plain(name) or "Submitter"
     schema = json.loads(SCHEMA.read_bytes())
     name_rule, id_rule = schema["properties"]["submitter"], schema["$defs"]["folder_name"]
     submitter = ask(Question("submitter", "Your organisation", guess, rule=name_rule))
+    rounds = (round_names()[-1], curve.ROUND)
+    is_curve = ask(Question("round", "The round", rounds[0], rounds, is_asked=False)) == curve.ROUND
+    round_ = curve.as_round(load_rules()) if is_curve else load_round(rounds[0])
     runnable = [one for one in WORKLOADS if one in round_.benchmarks]
-    benchmark = ask(Question("benchmark", "The benchmark", "llama3.1-8b", runnable))
-    rules, workload = round_.benchmarks[benchmark], WORKLOADS[benchmark]
-    types = list(rules.scenarios)
+    runnable = list(round_.benchmarks) if is_curve else runnable
+    usual = runnable[0] if is_curve else "llama3.1-8b"
+    benchmark = ask(Question("benchmark", "The benchmark", usual, runnable))
+    rules = round_.benchmarks[benchmark]
+    workload = workload_for(rules)
+    assert workload
+    types = ["datacenter"] if is_curve else list(rules.scenarios)
     kind = ask(Question("type", "The system's type", types[0], types)) if types[1:] else types[0]
+    divisions = tuple(system_desc.DIVISIONS) if is_curve else ("closed", "open")
     has_runtime = shutil.which("docker") or shutil.which("podman")
-    file = workload.files[MAIN]
-    return {
+    file, agent = workload.files[MAIN], AGENTS.get(benchmark)
+    context = {
         "name": "project",
         "submitter": submitter,
         "round": round_.name,
-        "division": ask(Question("division", "The division", "closed", ("closed", "open"))),
+        "division": ask(Question("division", "The division", divisions[0], divisions)),
         "system_id": ask(Question("id", "The system's id", _id(hardware), rule=id_rule)),
         "system_type": kind,
         "status": ask(
@@ -76,12 +92,15 @@ def gather(name: str, ask: Ask, progress: Progress) -> dict[str, Any]:
         "model": workload.model,
         "data": benchmark if workload.files.keys() - {MAIN} else file.name,
         "how_to_get": file.how_to_get,
-        "scenarios": " ".join(_scenarios(rules, kind)),
-        "declared": {
-            field: _quoted(ask(Question(field, f"{field} (or leave it for later)", "")))
-            for field in _undetected(hardware)
-        },
+        "scenarios": "" if is_curve else " ".join(_scenarios(rules, kind)),
+        "parsers": f"{agent.tool_parser} {agent.reasoning_parser}" if agent else "",
     }
+    fields = _undetected_for_a_bundle(hardware, context) if is_curve else _undetected(hardware)
+    declared = {
+        field: _quoted(ask(Question(field, f"{field} (or leave it for later)", "")))
+        for field in fields
+    }
+    return context | {"declared": declared}
 
 
 def _hardware(progress: Progress) -> Hardware:
@@ -115,6 +134,14 @@ def _undetected(hardware: Hardware) -> list[str]:
     known = dict.fromkeys(("system_name", *FROM_THE_ENGINE), "later")
     known |= {name: fact.value for name, fact in hardware.facts.items()}
     return [name for name in schemas.blank_fields("system", known) if name in DECLARABLE]
+
+
+def _undetected_for_a_bundle(hardware: Hardware, context: Mapping[str, str]) -> list[str]:
+    known = dict.fromkeys((*FROM_THE_ENGINE, "driver"), "later")
+    known |= {name: fact.value for name, fact in hardware.facts.items()}
+    known |= {"system_name": context["system_id"], "status": context["status"]}
+    blank = Submission(load_rules(), "standardized", known, DeclaredPower(), "", "")
+    return [one.keys[1] for one in system_desc.undeclared(blank) if one.keys[0] == "declared"]
 
 
 def _quoted(answer: str) -> str:

@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 from cookiecutter.generate import generate_context, generate_files
 
 from mlperf_submit import __version__
-from mlperf_submit.config.editor_schema import editor_schema
+from mlperf_submit.config.editor_schema import curve_editor_schema, editor_schema
 from mlperf_submit.errors import BadInput, NotReady
 from mlperf_submit.files import write_atomically, write_record
 from mlperf_submit.progress import Progress
@@ -59,6 +59,7 @@ def _write_tools(project: Path, packed: bytes) -> None:
         earlier.unlink()
     write_atomically(project / _LOCK, bundled(REQUIREMENTS).read_bytes())
     write_record(tools / "system.schema.json", editor_schema())
+    write_record(tools / "endpoints.schema.json", curve_editor_schema())
 
 
 def _add(folder: Path, draft: Path, names: list[str], progress: Progress) -> None:

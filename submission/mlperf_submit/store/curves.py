@@ -1,5 +1,6 @@
 """The curves that were planned for MLPerf Endpoints. A campaign that resumes keeps its own."""
 
+from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
@@ -26,6 +27,11 @@ class StoredCurve(Struct, frozen=True, kw_only=True):
     points: dict[str, SizedPoint]  # by scenario
     summary: str
     notes: tuple[str, ...] = ()
+
+
+def so_far_in(store: Store) -> Path:
+    """The file with what a report needs of the finished points."""
+    return store.root / "points.json"
 
 
 def read_curves(store: Store, benchmark: str, mode: str) -> tuple[StoredCurve, ...]:

@@ -9,6 +9,8 @@ import msgspec
 
 from mlperf_check import Figure, figures
 from mlperf_submit.campaign import rate_search
+from mlperf_submit.campaign.endpoints.plan import SCORE, CurvePlan
+from mlperf_submit.campaign.endpoints.runner import CurveRunner
 from mlperf_submit.campaign.plan import Plan
 from mlperf_submit.campaign.rate_search import Step, Terms
 from mlperf_submit.campaign.resolve import Campaign
@@ -16,12 +18,14 @@ from mlperf_submit.campaign.runner import DiskFull, Runner, Servers
 from mlperf_submit.campaign.runs import PlannedRun
 from mlperf_submit.campaign.search import Searcher
 from mlperf_submit.config import Mode
+from mlperf_submit.config.curve import concurrency_of
 from mlperf_submit.engines.stand_in import PACED_VARIABLE
 from mlperf_submit.errors import Error, RunFailed
 from mlperf_submit.progress import Progress
 from mlperf_submit.runs import PROBE
 from mlperf_submit.store.records import Trial
-from mlperf_submit.store.runs import Store
+from mlperf_submit.store.runs import Snapshot, Store
+from mlperf_submit.tuning import curves
 from mlperf_submit.tuning.settings import Settings, in_group, with_settings
 
 _FEWEST_QUERIES = 64
@@ -30,7 +34,8 @@ _LONGEST_CAUSE = 200
 
 
 def score_figure(run: PlannedRun, logged: float = 0) -> Figure:
-    kind = run.benchmark.rules.score(run.scenario.name)
+    is_a_point = concurrency_of(run.scenario.name)
+    kind = SCORE if is_a_point else run.benchmark.rules.score(run.scenario.name)
     return figures.score_figure(logged / kind.divide_by, kind)
 
 
@@ -67,6 +72,11 @@ class Bench:
         engine = engine or setup.kind.set_up(system, setup.devices, self.progress)
         campaign = self.campaign.with_setup(replace(setup, system=system).with_engine(engine))
         with Servers() as servers:
+            if system.curve:
+                own = CurveRunner(
+                    CurvePlan(campaign, Snapshot()), self.store, servers, self.progress
+                )
+                return curves.throughput(own, run, self.seconds), ""
             plan = Plan(campaign, self.store.snapshot())
             runner = Runner(plan, self.store, servers, self.progress, self.prompts)
             return (self._searched if run.scenario.is_searched else self._timed)(runner, run)

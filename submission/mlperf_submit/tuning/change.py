@@ -19,6 +19,7 @@ from mlperf_submit.config.vllm_flags import read_flags
 from mlperf_submit.config.vllm_rules import Scope
 from mlperf_submit.errors import BadInput
 from mlperf_submit.files import write_atomically
+from mlperf_submit.tuning.curves import place_of
 from mlperf_submit.tuning.settings import Settings, in_group
 
 _UNINDENTED_LIST = re.compile(r"^( *)[^\s#].*:\n\1- ", re.MULTILINE)
@@ -46,9 +47,10 @@ def edited(document: Document, run: PlannedRun, settings: Settings) -> str:
     first = next(n for n, line in enumerate(lines) if not re.match(r"\s*(#|$)|---\s|%", line))
     root, *rest = editor.load_all("".join(lines[first:]))
 
-    scenarios = ("benchmarks", run.benchmark.name, "scenarios")
-    names = root["benchmarks"][run.benchmark.name]["scenarios"]
-    own = (*scenarios, next(name for name in names if name.lower() == run.scenario.name.lower()))
+    own = place_of(document, run)
+    if names := root["benchmarks"][run.benchmark.name].get("scenarios"):
+        written_as = next(name for name in names if name.lower() == run.scenario.name.lower())
+        own = ("benchmarks", run.benchmark.name, "scenarios", written_as)
     for keys, values in {
         own: {key: value for key, value in settings.items() if key == "target_qps"},
         (*own, "vllm"): in_group(settings, "vllm"),

@@ -9,7 +9,6 @@ from pathlib import Path
 import optuna
 
 from mlperf_check import manifest
-from mlperf_submit.campaign import checks
 from mlperf_submit.campaign.execute import Executor
 from mlperf_submit.campaign.runs import PlannedRun, runs_of
 from mlperf_submit.campaign.session import open_campaign
@@ -22,7 +21,7 @@ from mlperf_submit.runs import PERFORMANCE
 from mlperf_submit.store import format1
 from mlperf_submit.store.key import Key, bearing
 from mlperf_submit.store.records import Change, Comparison, StudyResult, StudyTrial
-from mlperf_submit.tuning import change
+from mlperf_submit.tuning import change, curves
 from mlperf_submit.tuning.bench import Bench, score_figure
 from mlperf_submit.tuning.database import open_database
 from mlperf_submit.tuning.lanes import LaneProgress, share_out
@@ -44,6 +43,9 @@ class Options:
 
 
 def tune(system: System, workdir: Path, options: Options, progress: Progress) -> StudyResult:
+    if system.curve:
+        system, point = curves.with_its_point(system, workdir, options.scenario)
+        options = replace(options, scenario=point)
     system = system.setup(_chosen(system, options).scenario.setup)
     _require_tunable(system, options)
     with open_campaign(system, workdir, progress, this_machine=True) as executor:
@@ -53,14 +55,14 @@ def tune(system: System, workdir: Path, options: Options, progress: Progress) ->
         tuned = flag_check.Tuned(run.benchmark.name, run.scenario.name, space)
         flags = flag_check.check(system, setup.engine, progress, tuned)
         flag_check.warn(flags, progress).require_none()
-        problems = checks.for_running(executor.plan, [run], store, progress).errors
+        problems = executor.for_running([run], progress).errors
         refuse_any("inputs", (*system.broken_rules, *problems))  # the paperwork can wait
         lanes = share_out(setup, options.gpus)
         setup = executor.install(setup)
         campaign = executor.plan.campaign
         flag_check.check(system, setup.engine, progress, tuned).require_none()  # now installed
         executor.get_weights([run])
-        key = campaign.key(run.at(None))
+        key = executor.plan.key(run) if system.curve else campaign.key(run.at(None))
         assert key
         gpus = lanes[0].hardware.choice.gpus if lanes[0].hardware else ()
         terms = {
@@ -187,15 +189,19 @@ class _Tuner:
         document = before.campaign.system.document
         text = change.edited(document, run, settings | self._rate_to_find())
         changed = with_settings(run, settings)
-        affected = [
-            old
-            for old in runs_of(before.campaign.system)
-            if old.place[:2] == run.place[:2]
-            and (
-                in_group(settings, "env")
-                or before.campaign.key(old) != before.campaign.key(changed.sibling(old.kind))
-            )
-        ]
+        affected = (
+            curves.affected(before, run)
+            if before.campaign.system.curve
+            else [
+                old
+                for old in runs_of(before.campaign.system)
+                if old.place[:2] == run.place[:2]
+                and (
+                    in_group(settings, "env")
+                    or before.campaign.key(old) != before.campaign.key(changed.sibling(old.kind))
+                )
+            ]
+        )
         stale = [s.name for s in affected if (a := before.finished(s)) and not a.is_imported]
         if apply:
             change.apply(document, text)

@@ -49,7 +49,16 @@ def for_packaging(plan: CurvePlan) -> Checklist:
     found.add("documents", left_out(campaign.written), as_warnings=True)
     for name, own in gaps(plan).items():
         found.add(name, own, as_warnings=not campaign.scale.is_judged)
+    found.add("seed set", _last_chance(plan), as_warnings=True)
     return found + machines.check_description(plan)
+
+
+def _last_chance(plan: CurvePlan) -> Iterator[BadInput]:
+    config = plan.config
+    if config.cohort == config.rules.window(config.seed_set)[-1]:
+        message = f"{config.cohort} is the last cohort that can adopt seed set {config.seed_set}."
+        fix = "Upload in time for it. With a later set, every point has to be made again."
+        yield _at(plan, ("round",), BadInput(message, fix))
 
 
 def gaps(plan: CurvePlan) -> dict[str, list[BadInput]]:
@@ -182,9 +191,7 @@ def _parsers(plan: CurvePlan) -> Iterator[BadInput]:
             continue
         flags = contents.flags_of(plan, scenario)
         if lacking := [f"{flag}: {value}" for flag, value in wanted.items() if not flags.get(flag)]:
-            message = (
-                f"The servers must parse tool calls and reasoning for {plan.config.model}."
-            )
+            message = f"The servers must parse tool calls and reasoning for {plan.config.model}."
             problem = BadInput(message, f"Give vLLM these flags: {{{', '.join(lacking)}}}")
             yield _at_a_flag(plan, scenario, "tool-call-parser", problem)
 
@@ -201,9 +208,7 @@ def for_running(
     if campaign.scale.mode is Mode.SIMULATION:
         return found
     if driver.client and not driver.client.shape.is_v1:
-        message = (
-            "This client is older than v1.0, and finds no steady window."
-        )
+        message = "This client is older than v1.0, and finds no steady window."
         fix = f"Run `git fetch origin {V1_COMMIT} && git checkout FETCH_HEAD` in it."
         found.add(clients.TITLE, [NotReady(message, fix, driver.client.checkout)], as_warnings=True)
     if not any(getattr(run, "has_accuracy", not plan.curve) for run in runs):

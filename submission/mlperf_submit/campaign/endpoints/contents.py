@@ -32,6 +32,11 @@ def submission_of(plan: CurvePlan, description: Description | None = None) -> me
     )
 
 
+def attempts_of(plan: CurvePlan) -> dict[str, Attempt]:
+    """The attempt that counts at each finished point, by scenario."""
+    return {point.scenario.name: one for point in plan.points if (one := plan.finished(point))}
+
+
 def curve_of(plan: CurvePlan, attempts: dict[str, Attempt]) -> measured.Curve:
     """The curve with these attempts at its points, which are by scenario."""
     assert plan.curve

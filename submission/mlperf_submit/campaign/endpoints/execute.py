@@ -1,11 +1,12 @@
 """Probes the engine, plans the curve, and then makes its points as Inference makes its runs."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from mlperf_submit.campaign.endpoints import checks
+from mlperf_submit.campaign.endpoints import checks, so_far
 from mlperf_submit.campaign.endpoints.judge import judge
 from mlperf_submit.campaign.endpoints.plan import CurvePlan, Point
 from mlperf_submit.campaign.endpoints.runner import CurveRunner, measurement_of
@@ -16,7 +17,7 @@ from mlperf_submit.campaign.runs import PlannedRun
 from mlperf_submit.checklist import Checklist
 from mlperf_submit.config import System
 from mlperf_submit.config.curve import OFFLINE, concurrency_of, scenario_at, with_points
-from mlperf_submit.errors import BadInput
+from mlperf_submit.errors import BadInput, Error
 from mlperf_submit.progress import Progress, duration
 from mlperf_submit.runs import PERFORMANCE
 from mlperf_submit.store.curves import SizedPoint, StoredCurve, read_curves, save_curve
@@ -171,6 +172,12 @@ class CurveExecutor(Executor):
             note(line)
         if seconds := sum(plan.seconds(point) or 0 for point in missing):
             note(f"The points will take about {duration(seconds)}, and the servers' starts.")
+
+    def _post(self, running: PlannedRun | None = None) -> None:
+        super()._post(running)
+        if not self.plan.trials:
+            with suppress(Error, OSError):  # which are for the checks and the run to report
+                so_far.save(self.plan, self.runner.store)
 
     def judgement(self, run: PlannedRun, attempt: Attempt | None = None) -> Judgement | None:
         if not (isinstance(run, Point) and (attempt := attempt or self.plan.finished(run))):

@@ -26,7 +26,7 @@ from mlperf_submit.workloads.base import MAIN
 
 REVISION = 1  # of what a point has the client send. Raising it makes every point stale.
 
-_SCORE = Score("system_tps", "Tokens/s")
+SCORE = Score("system_tps", "Tokens/s")
 _NAMES = {"max_tokens": "max_new_tokens", "min_tokens": "min_new_tokens"}
 _REHEARSED_LOWEST, _REHEARSED_HIGHEST = 8, 48
 _PROBE_SHARE = 1 / 20  # of the shortest point's time, which is 30 s by the rules
@@ -89,7 +89,8 @@ class CurvePlan(Plan):
 
     @property
     def stated_choices(self) -> str:
-        return msgspec.json.encode({k: v for k, v in asdict(self.choices).items() if v}).decode()
+        given = asdict(self.choices).items() - asdict(Choices()).items()
+        return ", ".join(f"{name}: {value}" for name, value in sorted(given))
 
     @cached_property
     def curve(self) -> Curve | None:
@@ -213,7 +214,7 @@ class CurvePlan(Plan):
         return self.config.passes.get(name) or self.sized.points[name].passes
 
     def score_of(self, run: PlannedRun) -> Score | None:
-        return _SCORE if run.kind == PERFORMANCE else None
+        return SCORE if run.kind == PERFORMANCE else None
 
     def rate(self, run: PlannedRun) -> None:
         return None

@@ -20,6 +20,7 @@ from mlperf_submit.resources import REQUIREMENTS, copy_source
 from mlperf_submit.store.runs import Attempt
 from mlperf_submit.suites.endpoints import measured
 from mlperf_submit.suites.endpoints.package import Packaged, package
+from mlperf_submit.suites.endpoints.reporting import BundleReport, report_on_packaged
 from mlperf_submit.suites.endpoints.system_desc import power_of
 from mlperf_submit.workloads.base import MAIN
 
@@ -27,6 +28,7 @@ from mlperf_submit.workloads.base import MAIN
 @dataclass(frozen=True)
 class Bundled:
     packaged: Packaged
+    report: BundleReport
     rehearsal_reasons: tuple[str, ...]
     notes: tuple[str, ...]
 
@@ -41,7 +43,7 @@ def bundle(executor: CurveExecutor, tarball: Path, allowed_secrets: Collection[s
     written = plan.campaign.written
     for engine in written.engines:
         changes.require_unchanged(engine)
-    attempts = {str(p.scenario.name): a for p in plan.points if (a := plan.finished(p))}
+    attempts = contents.attempts_of(plan)
     reasons = tuple(_reasons(plan, attempts)) if written.is_rehearsal else ()
     shutil.rmtree(executor.runner.store.scratch("packaging"))
     scratch = executor.runner.store.scratch("packaging")
@@ -59,7 +61,9 @@ def bundle(executor: CurveExecutor, tarball: Path, allowed_secrets: Collection[s
     packaged = package(
         submission, tarball, progress, allowed_secrets=allowed_secrets, secret_variables=secrets
     )
-    return Bundled(packaged, reasons, tuple(_notes(submission)))
+    return Bundled(
+        packaged, report_on_packaged(submission, packaged), reasons, tuple(_notes(submission))
+    )
 
 
 def _published(point: measured.Point, places: Places) -> measured.Point:
