@@ -1,6 +1,7 @@
 """MLPerf Endpoints curves with the real client: a rehearsal, and one at full length."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from mlperf_submit.resources import bundled
 from tests.full_length.data import articles
 from tests.full_length.team import GENERATED, NOT_REAL
 from tests.rehearsals.__main__ import WORK
+from tests.support.punkt import punkt_folder
 from tests.support.servers import free_port, wait_for_health
 
 MODEL = "llama3_1-8b"
@@ -33,7 +35,8 @@ def submit(folder, checkout, engine, benchmark, **more):
     }
     (path := folder / "system.yaml").write_text(yaml.safe_dump(system, sort_keys=False))
     command = [sys.executable, "-m", "mlperf_submit", "submit", path, "--workdir", folder]
-    done = subprocess.run([*command, "--format=json"], stdout=subprocess.PIPE, text=True)
+    env = os.environ | {"NLTK_DATA": str(punkt_folder())}
+    done = subprocess.run([*command, "--format=json"], env=env, stdout=subprocess.PIPE, text=True)
     if done.returncode:
         sys.exit(f"{done.stdout}\nThe curve in {folder} failed.")
     return json.loads(done.stdout)
