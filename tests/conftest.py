@@ -7,6 +7,8 @@ import pytest
 from coverage import Coverage
 from hypothesis import settings
 
+from mlperf_submit.progress import Progress
+from mlperf_submit.suites.endpoints import their_checker
 from tests.support import forked, memory
 from tests.support.project import Project
 from tests.support.punkt import write_blank
@@ -117,3 +119,18 @@ def checkout():
 def bubblewrap():
     if not shutil.which("bwrap"):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("needs bubblewrap")
+
+
+@pytest.fixture(scope="session")
+def _endpoints_checker_folder():
+    """It is set up once, in the user's own cache."""
+    their_checker.provide(Progress())
+    return their_checker.folder()
+
+
+@pytest.fixture
+def endpoints_checker(_endpoints_checker_folder, _private_cache):
+    """Puts MLCommons' real checker into the test's cache, and gives its Python."""
+    if not their_checker.folder().exists():
+        their_checker.folder().symlink_to(_endpoints_checker_folder)
+    return _endpoints_checker_folder / "env/bin/python"

@@ -126,7 +126,9 @@ def _schema(kind: Any) -> Schema:
         case inspect.BoolType():
             return {"type": "boolean"}
         case _:
-            return {"type": "integer" if isinstance(kind, inspect.IntType) else "number"}
+            number = {"type": "integer" if isinstance(kind, inspect.IntType) else "number"}
+            bounds = {"minimum": kind.ge, "exclusiveMinimum": kind.gt}
+            return number | {name: bound for name, bound in bounds.items() if bound is not None}
 
 
 def _closed(properties: dict[str, Schema]) -> Schema:

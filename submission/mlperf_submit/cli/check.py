@@ -96,7 +96,7 @@ def check(
     given = path or official_path or "."
     waived = (codes for flag, codes in _WAIVERS.items() if waivers[flag[2:].replace("-", "_")])
     ignore += tuple(code for codes in waived for code in codes)
-    if is_a_bundle(Path(given)):
+    if is_a_bundle(Path(given)) or str(round_name).lower().startswith("endpoints-v"):
         if csv_file:
             raise click.UsageError("--csv has the columns of Inference. Use --format json.")
         report, base = _check_bundle(Path(given), round_name, submitter, select, ignore, manifest)

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from difflib import get_close_matches
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 
@@ -66,12 +67,13 @@ def check_bundle(
         findings += verify_manifest(folder, path, manifest)
         part = os.path.relpath(folder, top)
     known = [*said.rules, *_OUR_CODES]
-    wanted, unwanted = _codes(select, known), _codes(ignore, known)
+    # A script that checks both suites may ignore a rule of Inference. To select one finds nothing.
+    wanted, unwanted = _codes(select, known), _codes(ignore, [*known, *RULES])
     findings = [
         finding
         for finding in findings
         if _is_within(finding.path, part) or _bears_on(finding, part)
-        if finding.code.startswith(wanted or "") and not finding.code.startswith(unwanted)
+        if (not wanted or finding.code in wanted) and finding.code not in unwanted
     ]
     errors = [finding for finding in findings if finding.severity == "error"]
     verdicts = (
@@ -109,6 +111,8 @@ def explanation(code: str, progress: Progress) -> dict[str, object]:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Path]:
+    if not path.exists():
+        raise BadInput("There is no such file or folder.", "Name a bundle or its tarball.", path)
     if not path.is_file():
         yield path.resolve()
         return
@@ -156,18 +160,13 @@ def _codes(typed: Iterable[str], known: Sequence[str]) -> tuple[str, ...]:
     """Read codes or their beginnings, in any case and with commas between them."""
     codes = []
     for part in " ".join(typed).replace(",", " ").split():
-        if found := [code for code in known if code.lower().startswith(part.lower())]:
-            codes += found
-        elif not any(code.startswith(part.upper()) for code in RULES):
+        if not (found := [code for code in known if code.lower().startswith(part.lower())]):
             raise _unknown(part, known)
-        else:
-            codes.append(part.upper())  # an Inference rule, which finds nothing here
+        codes += found
     return tuple(codes)
 
 
 def _unknown(code: str, known: Sequence[str]) -> BadInput:
-    from difflib import get_close_matches
-
     near = get_close_matches(code.lower(), known, n=1)
     fix = f"Did you mean {near[0]}?" if near else "Use a code as `check` shows it."
-    return BadInput(f"No rule has the code {code}.", fix)
+    return BadInput(f"No rule of MLPerf Endpoints has the code {code}.", fix)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, structs
 
 from mlperf_check.document import Schema
 from mlperf_check.rounds.user_file import schema_of
@@ -88,20 +88,16 @@ class RatedPower:
 
 def power_schema() -> Schema:
     """The JSON Schema of `system.power`. What passes it converts to a `DeclaredPower`."""
-    return _with_bounds(schema_of(DeclaredPower))
+    return _with_required(schema_of(DeclaredPower))
 
 
-def _with_bounds(schema: Schema) -> Schema:
+def _with_required(schema: Schema) -> Schema:
     keys = schema.get("properties", {})
-    for name, inner in keys.items():
-        _with_bounds(inner)
-        if inner.get("type") in ("number", "integer"):
-            inner |= {"minimum": 0} if name == "switches" else {"exclusiveMinimum": 0}
-    for needed in (("watts", "source"), ("model", "count", "terabits")):
-        if needed[0] in keys:
-            schema["required"] = list(needed)
-    if "cabling" in keys:
-        schema["required"] = ["cabling", "cards", "gigabits"]
+    for inner in keys.values():
+        _with_required(inner)
+    for struct in (Rated, Switches, ScaleOut):
+        if tuple(keys) == struct.__struct_fields__:
+            schema["required"] = [one.name for one in structs.fields(struct) if one.required]
     if "source" in keys:
         keys["source"]["description"] = "The URL of a public page that states this figure."
     return schema

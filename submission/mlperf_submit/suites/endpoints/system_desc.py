@@ -24,6 +24,7 @@ DECLARABLE = (
 DIVISIONS = {"standardized": "Standardized", "serviced": "Serviced", "rdi": "RDI"}
 _STATUSES = {"available": "Available", "preview": "Preview", "rdi": "RDI"}
 _SHORT_NAME = 20
+_SEVERAL_KINDS = re.compile(r"\d+x .+, \d+x ")  # as a cluster's description counts them
 _COUNTS = (
     *("number_of_nodes", "host_processors_per_node", "host_processor_core_count"),
     "accelerators_per_node",
@@ -119,6 +120,10 @@ def _field_problems(fields: Mapping[str, str]) -> Iterator[tuple[str, str, str]]
     for name in texts:
         if not fields.get(name):
             yield name, f"{name} could not be detected.", ""
+    for name in ("host_processor_model_name", "accelerator_model_name"):
+        if _SEVERAL_KINDS.match(fields.get(name, "")):
+            message = f"The nodes differ in {name}, and only nodes of one kind can be described."
+            yield name, message, " if they are of one kind after all"
     if not _driver(fields):
         yield "driver", "The accelerators' driver could not be detected.", " with its version"
     if not cooling_of(fields.get("cooling", "")):
