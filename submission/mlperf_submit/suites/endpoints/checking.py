@@ -1,6 +1,7 @@
 """Gives the findings of MLCommons' checker as a report of ours, for a bundle or for one point."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -22,6 +23,7 @@ from mlperf_submit.suites.endpoints.recognise import roots_at
 from mlperf_submit.suites.endpoints.rules import BUILT_IN, Rules
 
 REHEARSAL = "TREE009"
+_SLOT = re.compile(r"\{(\w+)[^{}]*\}")  # in one of their messages
 _OUR_CODES = (REHEARSAL, "PACK001")
 # What their checker says of a curve or a bundle as a whole, and so of any point that stands alone.
 _NEEDS_THE_WHOLE = (
@@ -101,12 +103,17 @@ def explanation(code: str, progress: Progress) -> dict[str, object]:
     if not (rule := known.get(code := code.lower())):
         raise _unknown(code, list(known))
     section = their_checker.section(rule.section)
+    said = "".join(f"\n  {_readable(text)}" for text in rule.messages if not _SLOT.fullmatch(text))
     return {
         "code": code,
         "section": section,
-        "fix": " ".join(dict.fromkeys(rule.fixes)) or f"See {section}.",
-        "explanation": rule.title,
+        "fix": _readable(" ".join(dict.fromkeys(rule.fixes))) or f"See {section}.",
+        "explanation": f"{rule.title}\n\nIt can say:{said}" if said else rule.title,
     }
+
+
+def _readable(template: str) -> str:
+    return _SLOT.sub(lambda found: found[1].upper(), template)
 
 
 @contextmanager

@@ -19,6 +19,7 @@ def catalogue() -> dict[str, Any]:
         name: {
             "title": rule.title,
             "section": rule.spec,
+            "messages": [m.text for key, m in rule.messages.items() if not key.startswith("pass")],
             "fixes": [message.fix for message in rule.messages.values() if message.fix],
         }
         for name, rule in catalog().items()

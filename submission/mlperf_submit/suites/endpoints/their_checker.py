@@ -41,6 +41,7 @@ _FIXES = {"seed-set-membership": _NEWER_DATA, "approved-drafter": _NEWER_DATA}
 class TheirRule:
     title: str
     section: str
+    messages: list[str]  # templates, with {names} for the values
     fixes: list[str]
 
 
