@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from mlperf_submit.suites.endpoints.bundle import write_bundle
+from tests.support import bundles
 from tests.support.pages import report, write_rows, write_trials
 from tests.support.project import Project
 from tests.support.trees import TreeMaker
@@ -90,6 +92,17 @@ def visit(browser, pages):
 @pytest.mark.parametrize("name", ["passing", "failing", "campaign"])
 @pytest.mark.parametrize(("scheme", "width"), [("light", 1280), ("dark", 1280), ("light", 360)])
 def test_it_is_whole_and_readable_offline(visit, name, scheme, width):
+    check_it_is_whole_and_readable(visit, name, scheme, width)
+
+
+def test_so_is_an_endpoints_bundle(visit, pages, tmp_path, endpoints_checker):
+    root = write_bundle(bundles.submission(tmp_path, bundles.LLAMA), tmp_path / "tree")
+    report(root, pages / "bundle.html", "--against", root)
+    for scheme, width in (("light", 1280), ("dark", 360)):
+        check_it_is_whole_and_readable(visit, "bundle", scheme, width)
+
+
+def check_it_is_whole_and_readable(visit, name, scheme, width):
     page = visit(name, color_scheme=scheme, viewport={"width": width, "height": 720})
     if folder := os.environ.get("REPORT_SCREENSHOTS"):
         page.screenshot(path=Path(folder, f"{name}-{scheme}-{width}.png"), full_page=True)
