@@ -5,9 +5,8 @@ from dataclasses import replace
 from itertools import pairwise
 
 import pytest
-from click.testing import CliRunner
 
-from mlperf_submit.cli import cli
+from mlperf_submit.errors import BadInput
 from mlperf_submit.progress import Progress
 from mlperf_submit.report.model import Standing
 from mlperf_submit.store.status import Row
@@ -120,7 +119,5 @@ def test_the_curve_is_drawn_in_steps_and_offline_as_its_ceiling(tmp_path):
 def test_a_bundle_is_compared_only_with_a_bundle(tmp_path):
     root = write_bundle(bundles.submission(tmp_path, LLAMA), tmp_path / "tree")
     (summary := tmp_path / "summary.csv").write_text("Organization\n")
-    words = ["report", root, "--against", summary, "-o", tmp_path / "page.html"]
-    done = CliRunner().invoke(cli, list(map(str, words)))
-    assert done.exit_code == 2
-    assert "can be compared only with another" in done.output
+    with pytest.raises(BadInput, match="can be compared only with another"):
+        report(root, tmp_path / "page.html", "--against", summary)
