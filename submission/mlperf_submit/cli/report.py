@@ -78,7 +78,8 @@ def report(
         message = "An MLPerf Endpoints bundle can be compared only with another."
         raise BadInput(message, "Name two bundles, or none.", against)
     if is_bundle:
-        _report_on_bundle(path, output, against, words, round_name, submitter, output_format)
+        shown = _report_on_bundle(path, round_name, submitter, against, words, output)
+        show.result(output_format, *shown)
         return
     subject = subject_of(path, load_round(round_name) if round_name else None, submitter)
     compared = _compared(subject, against, words) if against else None
@@ -93,13 +94,13 @@ def report(
 
 def _report_on_bundle(
     path: Path,
-    output: Path,
-    against: Path | None,
-    words: tuple[str, ...],
     round_name: str | None,
     submitter: str | None,
-    output_format: str,
-) -> None:
+    against: Path | None,
+    words: tuple[str, ...],
+    output: Path,
+) -> tuple[dict[str, Any], str]:
+    """Write the page of an Endpoints bundle, and give what to print: as JSON, and as text."""
     from mlperf_submit.progress import Progress
     from mlperf_submit.suites.endpoints import reporting
     from mlperf_submit.suites.endpoints.rules import load_rules
@@ -116,7 +117,7 @@ def _report_on_bundle(
         lines.append(f"{counts} curve(s) have something to compare with in {other.subject.name}.")
     reporting.write_bundle_page(own, output, other)
     data = _as_json(own.subject, None, output) | {"curves": reporting.as_json(own)}
-    show.result(output_format, data, "\n".join([*map(printable, lines), str(output.absolute())]))
+    return data, "\n".join([*map(printable, lines), str(output.absolute())])
 
 
 def _no_match(words: tuple[str, ...], other: Path) -> BadInput:

@@ -24,6 +24,11 @@ from mlperf_submit.suites.endpoints.reading import ShownCurve, read_curves
 from mlperf_submit.suites.endpoints.regions import Regions
 from mlperf_submit.suites.endpoints.rules import Rules
 
+_OF_A_POINT = (
+    *("concurrency", "region", "offline", "status", "system_tps", "interactivity"),
+    *("ttft_p90_ms", "tps_per_kw", "scores"),
+)
+
 
 @dataclass(frozen=True)
 class BundleReport:
@@ -107,8 +112,6 @@ def write_bundle_page(report: BundleReport, path: Path, other: BundleReport | No
 
 
 def as_json(report: BundleReport) -> list[dict[str, Any]]:
-    figures = ("concurrency", "region", "offline", "status", "system_tps", "interactivity")
-    figures_too = ("ttft_p90_ms", "tps_per_kw", "scores")
     return [
         {
             "submitter": curve.submitter,
@@ -116,8 +119,7 @@ def as_json(report: BundleReport) -> list[dict[str, Any]]:
             "model": curve.model,
             "regions": curve.regions and asdict(curve.regions),
             "points": [
-                {name: getattr(point, name) for name in (*figures, *figures_too)}
-                for point in curve.points
+                {name: getattr(point, name) for name in _OF_A_POINT} for point in curve.points
             ],
         }
         for curve in report.curves
