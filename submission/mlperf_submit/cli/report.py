@@ -78,7 +78,8 @@ def report(
         message = "An MLPerf Endpoints bundle can be compared only with another."
         raise BadInput(message, "Name two bundles, or none.", against)
     if is_bundle:
-        _report_on_bundle(path, output, against, words, round_name, submitter, output_format)
+        shown = _report_on_bundle(path, round_name, submitter, against, words, output)
+        show.result(output_format, *shown)
         return
     subject = subject_of(path, load_round(round_name) if round_name else None, submitter)
     compared = _compared(subject, against, words) if against else None
@@ -99,13 +100,13 @@ def _is_endpoints(path: Path) -> bool:
 
 def _report_on_bundle(
     path: Path,
-    output: Path,
-    against: Path | None,
-    words: tuple[str, ...],
     round_name: str | None,
     submitter: str | None,
-    output_format: str,
-) -> None:
+    against: Path | None,
+    words: tuple[str, ...],
+    output: Path,
+) -> tuple[dict[str, Any], str]:
+    """Write the page of an Endpoints bundle, and give what to print: as JSON, and as text."""
     from mlperf_submit.campaign.reporting import is_of_a_curve, of_curve
     from mlperf_submit.progress import Progress
     from mlperf_submit.suites.endpoints import reporting
@@ -129,7 +130,7 @@ def _report_on_bundle(
         lines.append(f"{counts} curve(s) have something to compare with in {other.subject.name}.")
     reporting.write_bundle_page(own, output, other)
     data = _as_json(own.subject, None, output) | {"curves": reporting.as_json(own)}
-    show.result(output_format, data, "\n".join([*map(printable, lines), str(output.absolute())]))
+    return data, "\n".join([*map(printable, lines), str(output.absolute())])
 
 
 def _no_match(words: tuple[str, ...], other: Path) -> BadInput:
