@@ -11,9 +11,8 @@ import pytest
 from mlperf_check.logs import read_responses
 from mlperf_check.tarball import unpack
 from mlperf_submit.campaign import rehearsal
-from mlperf_submit.resources import bundled
 from mlperf_submit.store.runs import open_store
-from tests.support.project import Project
+from tests.support.project import Project, shipped
 
 pytestmark = pytest.mark.xdist_group("campaign")
 
@@ -120,7 +119,7 @@ def test_a_tree_with_errors_gives_no_tarball(project, monkeypatch):
     assert list(project.root.rglob("*.tar.gz")) == []
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in bundled("systems").glob("*.yaml")))
+@pytest.mark.parametrize("name", [path.stem for path in shipped("v*")])
 @pytest.mark.whole_campaign
 def test_a_shipped_system_can_be_simulated_with_no_network(project, name):
     done = project.run("submit", name, "--simulate", env={"HF_HUB_OFFLINE": "1"})

@@ -18,9 +18,9 @@ from mlperf_submit.config.editor_schema import editor_schema
 from mlperf_submit.config.load import load_system
 from mlperf_submit.progress import Progress
 from mlperf_submit.project.create import create
-from mlperf_submit.resources import bundled, source_files
+from mlperf_submit.resources import source_files
 from mlperf_submit.workloads import WORKLOADS
-from tests.support.project import COMMAND, write
+from tests.support.project import COMMAND, shipped, write
 
 EDITOR = Draft202012Validator(editor_schema())
 
@@ -102,7 +102,7 @@ def test_the_project_has_a_session_for_each_command_and_a_wheel_that_can_make_an
 
 
 def test_the_editors_schema_takes_the_shipped_systems_and_knows_their_names():
-    for path in bundled("systems").glob("*.yaml"):
+    for path in shipped("v*"):
         EDITOR.validate(system := yaml.safe_load(path.read_text()))
     system["system"]["declared"] = {"coolling": "air"}
     next(iter(system["benchmarks"].values()))["scenarios"]["Offline"] = {"qps": 1}

@@ -6,8 +6,8 @@ import pytest
 
 from mlperf_submit.campaign.runs import runs_of
 from mlperf_submit.config.load import load_system
-from mlperf_submit.resources import bundled
 from mlperf_submit.tuning import change
+from tests.support.project import shipped
 
 FILE = """\
 # Above the mark.
@@ -94,7 +94,7 @@ def test_the_neighbours_on_a_changed_line_keep_their_spelling(tmp_path):
     assert text == file.replace("{A: True", "{Z: 'no', A: True")
 
 
-@pytest.mark.parametrize("path", sorted(bundled("systems").glob("*.yaml")), ids=lambda p: p.stem)
+@pytest.mark.parametrize("path", shipped("v*"), ids=lambda p: p.stem)
 def test_a_shipped_system_changes_only_where_the_setting_goes(path):
     lines, _ = changed_lines(path, None, {"harness.workers": 7})
     assert any("workers: 7" in line for line in lines)

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from contextlib import suppress
+from fnmatch import fnmatch
 
 import psutil
 import yaml
@@ -13,10 +14,17 @@ from mlperf_submit.campaign.submit import submit
 from mlperf_submit.config.load import load_system
 from mlperf_submit.packaging.package import Options
 from mlperf_submit.progress import Progress
+from mlperf_submit.resources import bundled
 from mlperf_submit.workloads import WORKLOADS
 from tests.support import forked
 
 COMMAND = [sys.executable, "-m", "mlperf_submit"]
+
+
+def shipped(rounds):
+    """The shipped system files whose round fits this pattern."""
+    paths = sorted(bundled("systems").glob("*.yaml"))
+    return [path for path in paths if fnmatch(yaml.safe_load(path.read_text())["round"], rounds)]
 
 
 def write(root, files):

@@ -1,21 +1,26 @@
 """Judges one point as it ends, with MLCommons' checker."""
 
 import json
+from collections.abc import Iterator
 
-from mlperf_check import manifest
+import msgspec
+
+from mlperf_check import Figure, endpoints, manifest
+from mlperf_check.files import Files, read_json
 from mlperf_submit.campaign.endpoints.contents import curve_of, submission_of
 from mlperf_submit.campaign.endpoints.plan import CurvePlan, Point
 from mlperf_submit.campaign.endpoints.runner import figures_of, measurement_of
-from mlperf_submit.drivers.endpoints.result import read_scores
+from mlperf_submit.drivers.endpoints.result import SCORES, read_scores
 from mlperf_submit.progress import Progress
 from mlperf_submit.runs import POINT_FILES
 from mlperf_submit.store.records import Judged, Judgement
 from mlperf_submit.store.runs import Attempt
 from mlperf_submit.suites.endpoints import their_checker
 from mlperf_submit.suites.endpoints.checking import judge_point
+from mlperf_submit.suites.endpoints.rules import ACCURACY_SHARE, load_rules
 
 # Its findings about the run itself. Any other is mended in the system file, with no new run.
-_OF_THE_RUN = ("accuracy", "agentic-", "metric-", "min-query", "result-", "sample-", "stream")
+_OF_THE_RUN = ("accuracy", "agentic-", "metric-", "min-query", "result-", "seed-runtime", "stream")
 
 
 def judge(plan: CurvePlan, point: Point, attempt: Attempt, progress: Progress) -> Judgement:
@@ -24,7 +29,9 @@ def judge(plan: CurvePlan, point: Point, attempt: Attempt, progress: Progress) -
     note = "; ".join([figures, *_scores(attempt)])
     if not plan.campaign.scale.is_judged:
         return Judgement(outcome=Judged.MISSED_AT_THIS_SCALE, note=note, files={})
-    basis = manifest.fingerprint({**attempt.record.files, "checker": their_checker.version()})
+    model = plan.config.benchmark
+    held_to = repr((their_checker.version(), model.accuracy))
+    basis = manifest.fingerprint({**attempt.record.files, "": held_to})
     if attempt.judgement and attempt.judgement.basis == basis:
         return attempt.judgement
     curve = curve_of(plan, {point.scenario.name: attempt})
@@ -34,11 +41,31 @@ def judge(plan: CurvePlan, point: Point, attempt: Attempt, progress: Progress) -
     for finding in findings:
         if finding not in failures:
             progress.note(f"warning: {point.name}: {finding.message} [{finding.code}]")
-    if failures:
-        causes = "; ".join(one.message.rstrip(".") for one in failures)
+    if causes := "; ".join(one.message.rstrip(".") for one in failures):
         note = f"fails MLCommons' checker: {causes}"
-    outcome = Judged.FAILED if failures else Judged.PASSED
+    elif causes := "; ".join(str(one) for one in _by_own_targets(plan, attempt) if not one.met):
+        note = f"misses its target: {causes}"
+    outcome = Judged.FAILED if causes else Judged.PASSED
     return Judgement(outcome=outcome, note=note, files={}, basis=basis)
+
+
+def _by_own_targets(plan: CurvePlan, attempt: Attempt) -> Iterator[Figure]:
+    """Hold a point to the targets that a user's file has changed. Their checker keeps its own."""
+    model, folder = plan.config.benchmark, attempt.folder / POINT_FILES
+    usual = load_rules().models.get(plan.config.model)
+    changed = {
+        name: target
+        for name, target in model.accuracy.items()
+        if not usual or target != usual.accuracy.get(name)
+    }
+    scores = read_scores(folder)
+    if scores and not model.agentic:
+        rules = msgspec.structs.replace(plan.benchmark.rules, endpoints_accuracy=changed)
+        written = read_json(Files(str(folder)), SCORES)
+        yield from endpoints.accuracy_of(written, rules, "Offline", True) if changed else ()
+    elif "inline" in changed and isinstance(inline := scores["performance"].score, float):
+        low, high = changed["inline"].bounds(ACCURACY_SHARE)
+        yield Figure("inline", 100 * inline, at_least=low, at_most=high)
 
 
 def _scores(attempt: Attempt) -> list[str]:
