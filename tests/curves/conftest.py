@@ -75,13 +75,13 @@ class Curves:
     def complete(self, again=None, **options):
         """Make what is missing, or one point again. Gives the points that the client was given."""
         self.jobs.clear()
-        with open_campaign(self.load(), self.workdir, Progress()) as self.executor:
-            with summarising(self.executor):
-                runs = self.executor.plan.runs
-                if again:
-                    self.executor.repeat([run for run in runs if run.scenario.name == again])
-                else:
-                    self.executor.complete(runs, **options)
+        opened = open_campaign(self.load(), self.workdir, Progress())
+        with opened as self.executor, summarising(self.executor):
+            runs = self.executor.plan.runs
+            if again:
+                self.executor.repeat([run for run in runs if run.scenario.name == again])
+            else:
+                self.executor.complete(runs, **options)
         return self.points
 
     @property

@@ -68,7 +68,7 @@ def test_all_of_a_files_errors_are_listed_at_their_lines(tmp_path):
     )
     with pytest.raises(BadInput) as refusal:
         load_system(path)
-    wrong = ("closed", "seed_set", "watts", "port: 1", "in-process", "many", "scenarios")
+    wrong = ("seed_set", "closed", "watts", "port: 1", "in-process", "many", "scenarios")
     lines = re.findall(r"system\.yaml:(\d+):", str(refusal.value))
     assert list(map(int, lines)) == [line_of(path, words) for words in wrong]
 
@@ -126,9 +126,12 @@ def test_the_router_keeps_each_conversation_on_one_server(tmp_path):
         with urllib.request.urlopen(request) as response:
             return response.read().decode()
 
-    with server("a") as a, server("b") as b:
-        with sticky.routed(Service((a, b), "model", 1, ""), tmp_path / "log") as service:
-            answers = [ask(*service.urls, session) for session in "xyyxzx"]
+    with (
+        server("a") as a,
+        server("b") as b,
+        sticky.routed(Service((a, b), "model", 1, ""), tmp_path / "log") as service,
+    ):
+        answers = [ask(*service.urls, session) for session in "xyyxzx"]
     assert answers == [f"{name} hi" for name in "abbaaa"]
 
 

@@ -150,6 +150,7 @@ class Reader:
             message = "An Endpoints submission has one curve, of one model."
             self._note(("benchmarks", name), message, "Give this one a system file of its own.")
         for name, data in self.top["benchmarks"].items():
+            self.document.refused.discard(("benchmarks", name, "scenarios"))  # it has its error
             data["scenarios"] = dict(self._scenarios(name, data))
 
     def benchmark(
@@ -172,8 +173,9 @@ class Reader:
             scenarios.append(
                 ScenarioConfig(at, None, flags, space=space, setup=setup.name, uses_endpoints=True)
             )
-            if setup.config.kind in WITHOUT_A_URL and setup.document.is_whole(("engine",)):
-                message = f"The client needs a URL, and the {setup.config.kind} engine has none."
+            kind = setup.document.scalars.get(("engine", "kind"))
+            if kind and kind.text.lower() in WITHOUT_A_URL:
+                message = f"MLCommons' client needs a URL, and the {kind.text} engine has none."
                 error = setup.document.error(("engine", "kind"), message, "Use another kind.")
                 self.document.note(error)
         if not (model and rules):

@@ -29,6 +29,7 @@ def curve_editor_schema() -> Schema:
     schema = endpoints_schema()
     points = schema["properties"]["benchmarks"]["additionalProperties"]["properties"]["points"]
     points["additionalProperties"] = points["additionalProperties"] | {"type": ["object", "null"]}
+    schema["properties"]["system"]["properties"]["power"]["type"] = ["object", "null"]
     schema["properties"]["round"]["examples"] = [curve.ROUND]
     return _for_an_editor(schema, curve.models(), (*DECLARABLE, *curve.DECLARABLE))
 
