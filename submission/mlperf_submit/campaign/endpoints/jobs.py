@@ -102,7 +102,8 @@ def _write(plan: CurvePlan, role: str, folder: Path) -> tuple[Dataset, ...]:
     inputs, name = _inputs(plan), plan.config.benchmark.dataset.id
     dataset = inputs.datasets.get(role) or inputs.datasets[MAIN]
     if role == MAIN:
-        return (data.performance_data(folder / name, dataset.prompts()),)
+        # Under the name of a data set that it knows, the client would download its own.
+        return (data.performance_data(folder / f"{name}-prompts", dataset.prompts()),)
     written = data.accuracy_data(
         folder / ACCURACY,
         dataset.prompts(),
