@@ -33,6 +33,17 @@ def test_a_fault_bears_only_on_its_own_result(maker, server):
     assert (finding.section, finding.official) == ("Inference Rules 3", True)
 
 
+@pytest.mark.parametrize(("tokens", "is_over"), [(128, False), (129, True)])
+def test_a_short_server_run_has_the_length_of_its_answers(maker, server, tokens, is_over):
+    """As LoadGen logs 8 answers: the time is that of 7 samples at their rate."""
+    log = f"{server.performance}/mlperf_log_detail.txt"
+    maker.set(log, "result_query_count", 8)
+    maker.set(log, "result_completed_samples_per_sec", 7 / 4)
+    maker.set(log, "result_completed_tokens_per_second", 8 * tokens / 4)
+    messages = [f.message for f in check(maker.root).findings if f.code == "PERF016"]
+    assert messages == (["Answers have 129.0 tokens; the cap is 128."] if is_over else [])
+
+
 def test_a_run_filed_under_two_systems(maker):
     place = maker.add("whisper")["Offline"]
     other = TreeMaker(maker.root, system="other")

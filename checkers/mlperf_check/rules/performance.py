@@ -167,7 +167,10 @@ def answer_length(result: Result) -> Iterator[Problem]:
     key = result.benchmark.score(result.scenario).key
     samples = figures.positive(log, plain_score(result.scored.logged).key)
     mean = log.number(key) / samples if key in log else 0
-    # In Server the two rates are over slightly different times, hence the allowance.
+    if result.scored.logged == "Server" and "result_query_count" in log:
+        # LoadGen's rate of samples leaves one query out, and its rate of tokens does not.
+        mean *= 1 - 1 / figures.positive(log, "result_query_count")
+    # The rates are rounded, hence the allowance.
     if mean > cap * 1.005:
         yield Problem(f"Answers have {mean:.1f} tokens; the cap is {cap}.", log.path, log.line(key))
     scored = result.files.size(f"{result.dir.accuracy}/{layout.ACCURACY_TXT}")
