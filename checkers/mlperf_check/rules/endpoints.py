@@ -207,6 +207,8 @@ def rates_add_up(run: EndpointsRun) -> Iterator[Problem]:
     expected = {"qps": completed / window * 1e9}
     if is_number(mean):
         expected["tps"] = expected["qps"] * mean
+    if summary.get("legacy_loadgen_window_duration_ns"):  # as LoadGen does, it leaves one out
+        expected["qps"] = (completed - 1) / window * 1e9
     for key, value in expected.items():
         if is_number(found := summary.get(key)) and not math.isclose(found, value, rel_tol=0.01):
             message = f"{key} is {found:g}, and the counts and the duration give {value:g}."

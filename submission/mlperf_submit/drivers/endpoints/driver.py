@@ -85,7 +85,8 @@ def describe(run: Run, requests: Requests, servers: int) -> ClientRun:
     generation = {_NAMES.get(name, name): value for name, value in requests.fields.items()}
     if requests.metric == "gpt-oss":  # whose answer is found by its channel's marks
         generation["skip_special_tokens"] = False
-    path = requests.prompts
+    (folder := requests.prompts.with_name(f"{requests.prompts.name}-client")).mkdir(exist_ok=True)
+    path = folder / run.rules.workload  # whose name is the data set's in the results
     is_scored = run.kind == ACCURACY
     described = ClientRun(
         name=run.name,
@@ -105,7 +106,7 @@ def describe(run: Run, requests: Requests, servers: int) -> ClientRun:
         return described
     # With no performance phase, however small, the client would use a single connection.
     scored = data.accuracy_data(
-        path.with_name(f"{path.name}-scored"),
+        path.with_name(f"{path.name}-accuracy"),
         each(),
         requests.references,
         requests.metric,
