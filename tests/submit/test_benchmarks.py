@@ -47,6 +47,8 @@ def simulate(project, round_name, name, *scenarios):
     project.file["round"], project.file["system"]["type"] = round_name, kind
     project.run_instead(name, *scenarios or rules.offered(kind))
     project.file["division"] = "open" if scenarios else "closed"
+    if rules.interactive and not scenarios:
+        project.benchmark["scenarios"]["Interactive"]["client"] = "endpoints"
     report = project.report("submit")
     assert report["tarball"], report["findings"]
     return report
