@@ -13,6 +13,7 @@ import statistics
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 
 from benchmarks.closed_loop import Data, Engine, length, run
 from mlperf_submit.suites.endpoints.curve import CurvePlan, plan_curve
@@ -42,8 +43,6 @@ TUNED_ON = {
     "DeepSeek, speculation": (_DEEPSEEK, replace(_LARGE, speculation=1.2)),
     "DeepSeek, cache cliff": (_DEEPSEEK, replace(_LARGE, cache=1e6, thrash=0.4)),
     "agentic, one GPU": (_AGENTIC, _CODER),
-}
-HELD_OUT = {
     "Llama, roofline": (_LLAMA, replace(_SMALL, a_sequence=90e-6, roofline=True, seats=512)),
     "Llama, small GPU": (_LLAMA, Engine(0.02, 1e-4, 2e-7, 7e-5, seats=64, padding=8)),
     "Llama, 8 replicas": (_LLAMA, replace(_SMALL, replicas=8, padding=16)),
@@ -52,6 +51,18 @@ HELD_OUT = {
     "DeepSeek, a rack": (_DEEPSEEK, replace(_LARGE, replicas=8, seats=256, roofline=True)),
     "agentic, 2 replicas": (_AGENTIC, replace(_CODER, replicas=2, speculation=1, cache=2e6)),
     "agentic, few seats": (_AGENTIC, replace(_CODER, seats=48, roofline=True)),
+}
+_CHAT = Data(8000, (300, 0.9, 6000), (350, 0.8, 4000))
+_WIDE = Engine(0.016, 20e-6, 6e-9, 5e-6, seats=384, dense=0.6)
+HELD_OUT = {
+    "Llama, speculation": (_LLAMA, replace(_SMALL, speculation=1, seats=128)),
+    "Llama, 3 replicas": (_LLAMA, replace(_SMALL, replicas=3, cache=120e3, thrash=0.2, padding=8)),
+    "chat, roofline": (_CHAT, replace(_WIDE, a_sequence=1e-4, roofline=True)),
+    "gpt-oss, slow prompts": (_GPT_OSS, replace(_WIDE, a_prompt_token=4e-5, padding=4)),
+    "gpt-oss, cache cliff": (_GPT_OSS, replace(_WIDE, replicas=2, cache=8e5, thrash=0.8)),
+    "DeepSeek, cache cliff": (_DEEPSEEK, replace(_WIDE, cache=1.5e6, thrash=0.7, speculation=0.8)),
+    "agentic, slow tools": (replace(_AGENTIC, tool_seconds=5), replace(_WIDE, seats=96)),
+    "agentic, cache cliff": (_AGENTIC, replace(_WIDE, cache=6e6, thrash=0.3)),
 }
 
 
@@ -105,7 +116,9 @@ class Truth:
 
     def best(self, count: int, c_maxes: Sequence[int]) -> tuple[int, ...]:
         c_mins = [c for c in self.grid if c <= ULTRA_LOW_END]
-        options = (Candidates(Regions(low, high), (), count) for low in c_mins for high in c_maxes)
+        every = {*self.grid, *range(16), *range(16, 128, 8)}
+        pairs = product(c_mins, c_maxes)
+        options = (Candidates(Regions(*ends), (), count, every) for ends in pairs)
         return max((one.best(self, {}) for one in options if one.can_be_legal), key=self.area)
 
     def _at(self, values: Sequence[float], concurrency: int) -> float:
@@ -226,7 +239,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tuned-on", action="store_true", help="not the held-out engines")
     parser.add_argument("--seeds", type=int, default=5, help="for each kind of engine")
-    parser.add_argument("--first-seed", type=int, default=1000)
+    parser.add_argument("--first-seed", type=int, default=2000)
     parser.add_argument("--points", type=int, default=7)
     options = parser.parse_args()
     seeds = range(options.first_seed, options.first_seed + options.seeds)

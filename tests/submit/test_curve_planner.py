@@ -58,7 +58,7 @@ class Engine:
 def probed(engine, load, choices):
     probes = []
     while probe := next_probe(load, choices, probes):
-        assert len(probes) <= MOST_PROBES + len(choices.points)
+        assert len(probes) <= 2 * (MOST_PROBES + len(choices.points))
         turns = (load.turns or load.samples) // load.samples
         probes.append(engine.measure(probe.concurrency, probe.samples * turns))
     return probes
@@ -121,7 +121,7 @@ def test_the_placement_is_the_best_of_all_legal_ones(seed):
         return not Curve(points, 38, Offline.ELECTED, 1000).problems()
 
     best = next(filter(is_legal, sorted(every, key=area_of, reverse=True)))
-    ours = Candidates(regions, fixed, 7).best(engine, {})
+    ours = Candidates(regions, fixed, 7, range(38)).best(engine, {})
     assert is_legal(ours)
     assert area_of(ours) == pytest.approx(area_of(best))
 

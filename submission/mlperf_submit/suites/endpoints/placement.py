@@ -8,7 +8,9 @@ from typing import Protocol
 
 from mlperf_submit.suites.endpoints.regions import Region, Regions
 
-_STEPS = 48  # from the lowest point to the highest, at equal ratios
+# Engines pad a batch to such sizes, and replicas share them evenly. So a few users fewer are served
+# no faster, which probes are too far apart to show.
+_ROUND = (2, 4, 6, 8, 12, 16, 24, *(n << shift for shift in range(3, 19) for n in (4, 5, 6, 7)))
 
 
 class Shape(Protocol):
@@ -32,14 +34,19 @@ def area(points: Iterable[tuple[float, float]]) -> float:
 class Candidates:
     """The concurrencies from which a curve of `count` points is chosen, given its two ends."""
 
-    def __init__(self, regions: Regions, fixed: Collection[int], count: int) -> None:
+    def __init__(
+        self, regions: Regions, fixed: Collection[int], count: int, among: Iterable[int] = _ROUND
+    ) -> None:
         low, high = regions.c_min, regions.c_max
         self.fixed = {low, high, *fixed}
         self.count = count
-        by_ratio = (round(low * (high / low) ** (step / _STEPS)) for step in range(_STEPS))
-        evenly = (low + (high - low) * step // count for step in range(count))
-        ends = [regions.ends[Region.LOW], regions.ends[Region.MEDIUM]]
-        self.all = sorted({*self.fixed, *by_ratio, *evenly, *ends})
+        chosen = self.fixed | {concurrency for concurrency in among if low < concurrency < high}
+        for span in map(regions.span, (Region.LOW, Region.MEDIUM)):
+            if span and not any(concurrency in span for concurrency in chosen):
+                chosen.add(span[-1])
+        if len(chosen) < count:
+            chosen |= {low + (high - low) * step // count for step in range(count)}
+        self.all = sorted(chosen)
         borders = list(regions.ends.values())[:-1]
         self._ranks = [bisect_left(borders, c) for c in self.all]  # as `Region` has them in order
 

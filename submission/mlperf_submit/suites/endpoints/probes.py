@@ -10,11 +10,12 @@ from mlperf_submit.suites.endpoints.goal import Choices, Load
 from mlperf_submit.suites.endpoints.measurement import Measurement
 from mlperf_submit.suites.endpoints.regions import ULTRA_LOW_END
 
-MOST_PROBES = 14
+MOST_PROBES = 16  # concurrencies, besides those that the user listed
 LEAST_C_MAX = 40  # the working group must approve 33, and the regions need some room
 
 _ROUNDS = 3  # samples for each user, so that the median request meets a full engine
 _AGENTIC_ROUNDS = 2
+_LONG_ROUNDS = 8
 _LEVEL = 0.98  # of the best throughput, which the highest point reaches
 _FLAT = 1.05  # throughput has levelled off when twice the users give less than this
 _STEEP = 1.7  # while they give more than this, the next probe has four times as many
@@ -22,7 +23,7 @@ _NARROW = 1.2  # probes this close are not divided
 _CLIFF = 0.93  # throughput has fallen, by more than noise, when it is this share of its peak
 _AGENTIC_REACH = 0.85  # the share of a long run's context that an agentic probe builds up
 _QUEUE = 0.3  # a request that waits for this share of its time has met a full engine
-_LOWEST_PROBE = 4
+_LOW_PROBES = (8, 4)
 
 
 @dataclass(frozen=True)
@@ -93,17 +94,8 @@ class Estimate:
 
     @property
     def c_max(self) -> int:
-        """Where throughput levels off, or before that if it falls afterwards.
-
-        A long run meets a cliff sooner than a probe, in which the longest contexts never build up.
-        The more of a probe's time goes to its last answers, the more of those there are.
-        """
-        reach = 1.0
-        if self.has_cliff and self.load.is_agentic:
-            reach = _AGENTIC_REACH
-        elif self.has_cliff:
-            run = self._runs[self.probed.index(self.peak)]
-            reach = min(1, max(0.5, run.system_tps / self.system_tps(self.peak)))
+        """Where throughput levels off. An agentic curve stays back from a cliff."""
+        reach = _AGENTIC_REACH if self.has_cliff and self.load.is_agentic else 1
         return max(LEAST_C_MAX, round(reach * self.level))
 
     def gain_up_to(self, concurrency: int) -> float:
@@ -154,25 +146,40 @@ def next_probe(load: Load, choices: Choices, probes: Sequence[Measurement]) -> P
     if len(probes) == 1 and probes[0].seconds < load.probe_seconds / 2:
         concurrency = probes[0].concurrency  # nothing was known when that one was sized
     concurrency = concurrency or min(set(choices.points) - done, default=None)
+    rounds = _AGENTIC_ROUNDS if load.is_agentic else _ROUNDS
+    if concurrency is None and estimate and _doubts_the_peak(estimate, choices, probes):
+        concurrency, rounds = estimate.peak, _LONG_ROUNDS
     if concurrency is None:
         return None
-    samples = concurrency * (_AGENTIC_ROUNDS if load.is_agentic else _ROUNDS)
+    samples = concurrency * rounds
     if estimate:
         samples = max(samples, round(load.probe_seconds * estimate.samples_a_second(concurrency)))
     return Probe(concurrency, samples)
 
 
+def _doubts_the_peak(estimate: Estimate, choices: Choices, probes: Sequence[Measurement]) -> bool:
+    """A long run meets a cliff sooner than a probe, in which the longest contexts never build up.
+
+    So the peak before one is measured at length. That would take too long if agentic.
+    """
+    if estimate.load.is_agentic or choices.is_listed or choices.c_max or not estimate.has_cliff:
+        return False
+    at_peak = [probe for probe in probes if probe.concurrency == estimate.peak]
+    return len(at_peak) == 1 and at_peak[0].requests < _LONG_ROUNDS * estimate.peak
+
+
 def _explored(estimate: Estimate | None, choices: Choices, most: int) -> int | None:
-    """Go up until throughput levels off, then once far down, then close in on the knee."""
+    """Go up until throughput levels off, then down, then close in on the knee."""
     if estimate is None:
         return min(ULTRA_LOW_END, most)
     top = estimate.probed[-1]
     if top < most and not estimate.has_levelled:
         is_steep = len(estimate.probed) > 1 and estimate.gain_up_to(top) > _STEEP
         return min(most, top * (4 if is_steep else 2))
-    lowest = choices.c_min or _LOWEST_PROBE
-    if lowest < estimate.probed[0]:
-        return lowest
+    lowest = choices.c_min or _LOW_PROBES[-1]
+    for low in (*(concurrency for concurrency in _LOW_PROBES if concurrency > lowest), lowest):
+        if low < estimate.probed[0]:
+            return low
     level = estimate.level
     gaps = [(low, high) for low, high in pairwise(estimate.probed) if low < level <= high]
     if (
