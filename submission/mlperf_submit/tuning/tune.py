@@ -210,7 +210,8 @@ class _Tuner:
 
     def _rate_to_find(self) -> dict[str, str]:
         """At the file's rate, a faster Server scores no more and a faster Offline ends early."""
-        return {"target_qps": "auto"} if self.run.scenario.target_qps else {}
+        has_a_rate = self.run.scenario.target_qps and not self.executor.plan.campaign.system.curve
+        return {"target_qps": "auto"} if has_a_rate else {}
 
     def _save(
         self, comparison: Comparison | None = None, found: Change | None = None

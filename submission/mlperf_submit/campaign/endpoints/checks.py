@@ -168,6 +168,10 @@ def _unsalted(plan: CurvePlan) -> Iterator[BadInput]:
         f"not salt those of {plan.config.model}. Each pass after the first would hit the cache.",
         "Remove this setting.",
     )
+    for setup in plan.campaign.written.setups.values():
+        if setup.engine.cluster and setup.engine.cluster.scheduling == "prefix":
+            keys = ("engine", "cluster", "scheduling")
+            yield setup.document.error(keys, problem.message, problem.fix)
     for scenario in _of_the_file(plan):
         for flag, value in contents.flags_of(plan, scenario).items():
             if Scope("open").objection(flag, value) and not plan.campaign.system.scope.objection(
@@ -217,7 +221,7 @@ def for_running(
         scored = replace(plan.probing, kind=ACCURACY)
         return found + clients.problems(campaign.system, driver, [scored], progress)
     found.add("SWE-bench", _swe_bench(plan, may_ask=bool(progress)))
-    found.add("engine settings", _warm_caches(plan), as_warnings=True)
+    found.add("engine settings", [*_warm_caches(plan), *_scattered(plan)], as_warnings=True)
     return found
 
 
@@ -256,3 +260,17 @@ def _warm_caches(plan: CurvePlan) -> Iterator[Error]:
                 "answer a point's first turns from an earlier run's KV cache.",
                 "Make each point with `run --scenario`, and restart the servers before it.",
             )
+
+
+def _scattered(plan: CurvePlan) -> Iterator[Error]:
+    """Our router cannot keep a conversation on one server behind somebody else's balancer."""
+    for scenario in _of_the_file(plan):
+        setup = plan.campaign.written.setup(scenario.setup)
+        message = "A conversation's turns will go to different replicas, and miss their KV cache."
+        cluster = setup.engine.cluster
+        if cluster and setup.engine.replicas > 1 and cluster.scheduling != "prefix":
+            fix = "Use the form llm-d, with scheduling: prefix."
+            yield setup.document.error(("engine", "replicas"), message, fix)
+        if int(str(contents.flags_of(plan, scenario).get("data-parallel-size", 1))) > 1:
+            problem = BadInput(message, "Use engine.replicas in place of data-parallel-size.")
+            yield _at_a_flag(plan, scenario, "data-parallel-size", problem)

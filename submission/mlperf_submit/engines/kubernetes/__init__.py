@@ -100,7 +100,7 @@ def _read_cluster(
         written = prefill.get("vllm", {})
         flags = read_flags(document, at, written, Scope(top["division"], top["benchmarks"]), broken)
         data["prefill"] = prefill | {"vllm": flags}
-    if data.get("scheduling") == "prefix":
+    if data.get("scheduling") == "prefix" and not Scope(top["division"]).may_share_kv:
         broken.append(prefix_refusal(document))
     return data
 
