@@ -96,7 +96,8 @@ def _write_stand_in(folder: Path, count: int) -> dict[str, Path]:
     """Each conversation has a question, a tool's result and two answers."""
     articles = stand_ins.articles()
     stand_ins.write_word_model(folder / "model", (row["input"] for row in articles))
-    call = {"id": "1", "type": "function", "function": {"name": "read", "arguments": "{}"}}
+    command = {"name": "bash", "arguments": '{"cmd": "cat news.txt"}'}  # which the client scores
+    call = {"id": "1", "type": "function", "function": command}
     lines = []
     for number, row in enumerate(islice(cycle(articles), count)):
         words = row["input"].split()

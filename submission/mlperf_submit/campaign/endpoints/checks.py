@@ -44,6 +44,11 @@ def for_packaging(plan: CurvePlan) -> Checklist:
     found.add("engine settings", [*system.broken_rules, *_unsalted(plan), *_parsers(plan)])
     problems = problems_with(plan.load, plan.config.choices)
     found.add("curve", (at_the_curve(plan, problem) for problem in problems))
+    if plan.load.is_agentic and not plan.config.swe_bench:
+        message = "Four of the points need a SWE-bench run, which the client leaves to a service."
+        fix = "Add swe_bench: {url: http://127.0.0.1:18080, token_env: SWE_BENCH_TOKEN}"
+        problem = BadInput(message, f"{fix}\n{_START_SWE_BENCH}")
+        found.add("SWE-bench", [_at(plan, ("benchmarks", plan.benchmark.name), problem)])
     found += of_the_closed_division(plan) if system.is_closed else Checklist()
     found.add("documents", paperwork.missing_files(system))
     found.add("documents", left_out(campaign.written), as_warnings=True)
@@ -81,11 +86,6 @@ def gaps(plan: CurvePlan) -> dict[str, list[BadInput]]:
         except BadInput as error:
             missing = [error]
         found[f"{plan.benchmark.name} documents"] = missing
-    if plan.load.is_agentic and not config.swe_bench:
-        message = "Four of the points need a SWE-bench run, which the client leaves to a service."
-        fix = "Add swe_bench: {url: http://127.0.0.1:18080, token_env: SWE_BENCH_TOKEN}"
-        model = ("benchmarks", plan.benchmark.name)
-        found["SWE-bench"] = [written.document.error(model, message, f"{fix}\n{_START_SWE_BENCH}")]
     return found
 
 

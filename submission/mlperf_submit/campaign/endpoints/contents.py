@@ -57,7 +57,7 @@ def _point(plan: CurvePlan, point: Point, attempt: Attempt) -> measured.Point:
     warm_up = measured.WarmUp(steps=steps)
     if sent := record.point.warm_up:
         counts = (sent.issued, sent.completed, sent.concurrency)
-        warm_up = measured.WarmUp(sent.seconds, *counts, sent.source, steps)
+        warm_up = measured.WarmUp(sent.seconds, *counts, sent.source, steps, logs_retained=True)
     files = {"serve.sh": f"{record.evidence.server_command}\n"}
     if record.model and record.model.manifests:
         files["manifests.yaml"] = record.model.manifests

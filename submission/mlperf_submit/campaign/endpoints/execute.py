@@ -16,7 +16,7 @@ from mlperf_submit.campaign.runner import Servers
 from mlperf_submit.campaign.runs import PlannedRun
 from mlperf_submit.checklist import Checklist
 from mlperf_submit.config import System
-from mlperf_submit.config.curve import OFFLINE, concurrency_of, scenario_at, with_points
+from mlperf_submit.config.curve import OFFLINE, PLANNED, concurrency_of, scenario_at, with_points
 from mlperf_submit.errors import BadInput, Error
 from mlperf_submit.progress import Progress, duration
 from mlperf_submit.runs import PERFORMANCE
@@ -71,10 +71,16 @@ class CurveExecutor(Executor):
     def _smoke_test(self, runs: Sequence[PlannedRun]) -> Checklist:
         """Put a few samples through a point and its accuracy run, on each of the servers."""
         found, runner, servers = Checklist(), self.runner, {}
-        for run in self._with_every_server(runs):
+        for run in (run for run in self._with_every_server(runs) if run.kind == PERFORMANCE):
             users = 0 if run.scenario.name == OFFLINE else _TRIAL_USERS
+            # The planned points share the trial run that was made before they were known.
+            name = run.scenario.name if run.scenario.name in self.plan.config.scenarios else PLANNED
             servers[run.server, bool(users)] = Point(
-                run.benchmark, run.scenario, PERFORMANCE, users or self.plan.load.samples, True
+                run.benchmark,
+                self.plan.scenario(name),
+                PERFORMANCE,
+                users or self.plan.load.samples,
+                True,
             )
         if not servers:
             return found

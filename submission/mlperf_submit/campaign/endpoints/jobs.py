@@ -116,13 +116,12 @@ def _write(plan: CurvePlan, role: str, folder: Path) -> tuple[Dataset, ...]:
 
 
 def _agentic(plan: CurvePlan, role: str) -> tuple[Dataset, ...]:
-    """A rehearsal with no SWE-bench service goes without those runs."""
     config, scale = plan.config, plan.campaign.scale
     if role == MAIN:
         path = _inputs(plan).datasets[MAIN].path
         return (Dataset(config.benchmark.dataset.id, path, Scoring("agentic_inference_inline")),)
-    if not (service := config.swe_bench):
-        return ()
+    service = config.swe_bench
+    assert service
     extras = {
         "swebench_service_url": service.url,
         "num_instances": config.benchmark.accuracy_samples if scale.is_timed else _REHEARSED_TASKS,

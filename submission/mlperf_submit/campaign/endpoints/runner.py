@@ -1,12 +1,12 @@
 """Makes a curve's points and probes with MLCommons' client, and records each attempt."""
 
 import math
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
+from tempfile import mkdtemp
 
 import msgspec
 
@@ -161,8 +161,8 @@ class CurveRunner(Runner):
         if not self.campaign.scale.is_timed:
             requests = servers
         job = self._jobs.warm_up(self.plan, point, requests)
-        shutil.rmtree(folder := self.store.scratch("servers/warm-up"))
-        folder.mkdir()
+        # The rules ask that these logs be kept.
+        folder = Path(mkdtemp(prefix="warm-up-", dir=self.store.scratch("servers")))
         with self.progress.step("Warming up") as step:
             summary = self._execute(job, service, folder, step).summary
         source = (
