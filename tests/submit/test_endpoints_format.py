@@ -40,7 +40,7 @@ def test_audit_logs_judges_the_caching_test_by_its_figures(tmp_path, change, wor
 def test_no_scenario_is_inferred_from_an_endpoints_run(tmp_path):
     maker = TreeMaker(tmp_path, system_type="edge")
     maker.add_result("llama3.1-8b-edge", "SingleStream", endpoints=True)
-    assert list(infer_results(tmp_path, maker.round)) == []
+    assert list(infer_results(tmp_path, maker.round, ())) == []
 
 
 def test_the_report_has_the_audits_the_settings_and_the_percentiles(tmp_path):
