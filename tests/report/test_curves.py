@@ -64,7 +64,7 @@ def test_damaged_files_cost_only_their_own_figures(tmp_path):
     (curve / "r64/point.yaml").write_text("- [")
     (curve / "r64/accuracy_results.json").write_text('{"accuracy_scores": [1, {"score": []}]}')
     bundles.change(curve / "r16/system_desc.json", submitter_org_names=MARKUP, node_types=[7])
-    page = report(root, tmp_path / "page.html")
+    page = report(curve / "r512", tmp_path / "page.html")  # which stands for the whole
 
     assert page["state"] == "errors"
     points = page["curves"][0]["points"]

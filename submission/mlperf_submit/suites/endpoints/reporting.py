@@ -53,7 +53,8 @@ class BundleReport:
 def report_on(
     path: Path, progress: Progress, rules: Rules | None = None, submitter: str | None = None
 ) -> BundleReport:
-    """Check and read the bundles in a folder or a tarball."""
+    """Check and read the bundles in a folder or a tarball. A part stands for its whole bundle."""
+    path = top_of(path) if path.is_dir() else path
     checked = check_bundle(path, progress, rules=rules, submitter=submitter)
     is_rehearsal = any(finding.code == REHEARSAL for finding in checked.findings)
     with unpacked(path) if path.is_file() else nullcontext(path) as folder:
