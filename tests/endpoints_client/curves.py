@@ -62,7 +62,7 @@ def at_full_length(checkout):
         folder / "inputs/model",
         free_port(),
     )
-    server = ["-m", "tests.full_length.server", "llama3.1-8b", model, str(port), "curve"]
+    server = ["-m", "tests.full_length.server", MODEL, model, str(port), "curve"]
     engine = {
         "kind": "endpoint",
         "urls": [f"http://127.0.0.1:{port}"],
@@ -74,7 +74,9 @@ def at_full_length(checkout):
         "model": {"id": "test-server", "tokenizer": str(model)},
         "data": {"path": str(data), "checksum": checksum(data, "sha256"), "made_from": GENERATED},
         "measurements": {"weight_data_types": "fp32", "weight_transformations": "none"},
-        "curve": {"lowest": 32, "steady": False},  # the shortest that is legal
+        # A point above 32 must run twice as long, so this curve has only one.
+        "points": [20, 22, 24, 26, 28, 32, 40],
+        "curve": {"steady": False},
     }
     with spawn([sys.executable, *server], folder / "server.log"):
         wait_for_health(engine["urls"][0])

@@ -11,6 +11,8 @@ PACES = {
     "llama3.1-8b": {"max_num_seqs": 64, "token_seconds": 0.005, "stream_interval": 16},
     "gpt-oss-120b": {"max_num_seqs": 64, "token_seconds": 0.0012, "stream_interval": 128},
     "whisper": {"max_num_seqs": 16, "token_seconds": 0.001},
+    # For an Endpoints curve, where 20 users make a pass over the data in about three minutes.
+    "llama3_1-8b": {"max_num_seqs": 32, "token_seconds": 0.0025, "stream_interval": 28},
 }
 
 if __name__ == "__main__":
