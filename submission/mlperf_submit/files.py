@@ -3,7 +3,8 @@
 import csv
 import os
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
@@ -14,12 +15,16 @@ from mlperf_submit.errors import BadInput
 T = TypeVar("T")
 
 
-def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> None:
-    """`durable` also waits for the disk, so that it outlasts a power cut."""
+@contextmanager
+def replacing(path: Path, *, durable: bool = True) -> Iterator[Path]:
+    """Give a draft to write, which takes the place of `path` unless an error is raised.
+
+    `durable` also waits for the disk, so that it outlasts a power cut.
+    """
     # Its own, since two campaigns on one host can write the same file of the cache at once.
     draft = path.with_name(f"{path.name}.{secrets.token_hex(4)}.new")
     try:
-        draft.write_bytes(content)
+        yield draft
         if durable:
             sync(draft)
         draft.replace(path)
@@ -27,6 +32,11 @@ def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> Non
         draft.unlink(missing_ok=True)
     if durable:
         sync(path.parent)
+
+
+def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> None:
+    with replacing(path, durable=durable) as draft:
+        draft.write_bytes(content)
 
 
 def write_record(path: Path, record: object, *, durable: bool = True) -> None:

@@ -112,7 +112,7 @@ def test_their_checker_stops_a_bad_point_and_passes_a_whole_curve(
     bundled, page = submit_curve(curves.load(), curves.workdir, Options(), Progress())
     done = bundled.packaged
     assert [finding for finding in done.report.findings if finding.severity == "error"] == []
-    assert sum(" runs create " in line for line in done.commands) == 7
+    assert sum(" runs create " in line for line in done.upload) == 7
     assert "Ready to submit" in page.read_text()
     with tarfile.open(done.tarball) as packed:
         (name,) = (name for name in packed.getnames() if name.endswith("r1024/point.yaml"))

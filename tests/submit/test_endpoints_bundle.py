@@ -76,8 +76,9 @@ def test_full_curves_pass_and_their_cli_assembles_the_same_bundle(tmp_path, endp
     assert {finding.code for finding in done.findings} == {"power-estimated", "steady-state-basis"}
     assert [result.valid for result in done.report.results] == [True] * 14
 
-    assert (done.run_folders / "UPLOAD.txt").read_text().splitlines() == list(done.commands)
-    enter, *commands = (line for line in done.commands if not line.startswith("#"))
+    assert (done.run_folders / "UPLOAD.txt").read_text().splitlines()[1:] == list(done.upload)
+    assert done.commands(done.tarball.parent)[0] == "cd Acme.runs"
+    enter, *commands = (line for line in done.commands() if not line.startswith("#"))
     command = [endpoints_checker, "-I", "-c", THEIR_CLI, tmp_path, *commands]
     said = subprocess.run(command, cwd=shlex.split(enter)[1], capture_output=True, text=True)
     assert said.stdout.split() == [str(power_of(whole).kilowatts)], said.stderr
@@ -101,7 +102,7 @@ def test_a_users_seeds_and_drafters_reach_their_checker(tmp_path, endpoints_chec
 
     done = package(whole, tmp_path / "Acme.tar.gz", Progress())
     assert errors(done.report.findings) == []
-    assert 'export MLPERF_ENDPOINTS_SEED_SETS="$PWD/seed_sets.yaml"' in done.commands
+    assert 'export MLPERF_ENDPOINTS_SEED_SETS="$PWD/seed_sets.yaml"' in done.upload
     assert "id: B" in (done.run_folders / "seed_sets.yaml").read_text()
     without = check_bundle(done.tarball, Progress())
     assert errors(without.findings) == ["approved-drafter", "seed-set-membership"]
@@ -130,7 +131,7 @@ def test_a_rehearsal_is_marked_and_has_no_commands(tmp_path, endpoints_checker):
     done = package(replace(whole, is_rehearsal=True), tmp_path / "Acme.tar.gz", Progress())
     assert errors(done.report.findings) == ["TREE009", "seed-set-adoption"]
     assert done.tarball.exists()
-    assert done.commands == ()
+    assert done.commands() == ()
     assert not (done.run_folders / "UPLOAD.txt").exists()
 
 
@@ -140,7 +141,7 @@ def test_a_secret_in_an_event_log_leaves_nothing_behind(tmp_path, endpoints_chec
     (whole.curves[0].points[2].output / "events.jsonl").write_text('"k9-Zr41-qq77-Lm02"')
     done = package(whole, tmp_path / "out/Acme.tar.gz", Progress(), secret_variables=["GATEWAY"])
     assert [f.path for f in done.report.errors] == ["llama3_1-8b/r64/events.jsonl"]
-    assert (done.tarball, done.commands) == (None, ())
+    assert (done.tarball, done.commands()) == (None, ())
     assert list((tmp_path / "out").iterdir()) == []
 
 

@@ -7,9 +7,8 @@ from itertools import count
 
 import pytest
 
-from mlperf_check import check, manifest
+from mlperf_check import check
 from mlperf_check.tarball import unpack
-from mlperf_submit.engines.kubernetes.remote import folder_for
 from mlperf_submit.errors import BadInput
 from mlperf_submit.packaging.descriptions import Described, join_descriptions
 from mlperf_submit.packaging.documents import Version, join_documents
@@ -366,9 +365,3 @@ def test_any_documents_join_in_any_order_and_lose_no_line(seed):
     whole = Version(joined, {system for one in versions for system in one.systems})
     for replaces in (False, True):
         assert join_documents([whole, pick(versions)], replaces=replaces) == joined
-
-
-def test_a_tarball_from_a_jobs_emptied_volume_overwrites_none_here(tmp_path):
-    (uploaded := tmp_path / "Acme.tar.gz").write_bytes(b"uploaded")
-    assert folder_for({uploaded.name: manifest.sha256(uploaded)}, tmp_path) == tmp_path
-    assert folder_for({uploaded.name: "1" * 64}, tmp_path) == tmp_path / "11111111"

@@ -96,7 +96,7 @@ def _curve_as_json(system: "System", bundled: "Bundled", page: Path) -> dict[str
         "manifest": done.tarball and str(layout.manifest_of(done.tarball)),
         "sha256": done.tarball and manifest.sha256(done.tarball),
         "run_folders": done.run_folders and str(done.run_folders),
-        "upload_commands": done.commands,
+        "upload_commands": done.commands(),
         "rehearsal": system.is_rehearsal,
         "mode": system.mode.value,
         "rehearsal_reasons": bundled.rehearsal_reasons,
@@ -123,8 +123,8 @@ def _curve_as_text(bundled: "Bundled", page: Path) -> str:
     done = bundled.packaged
     parts = [_points(bundled), render.findings_list(done.findings), *bundled.notes]
     parts.append(_as_a_rehearsal(bundled.rehearsal_reasons))
-    if done.commands:
-        lines = (f"  {line}" for line in done.commands)
+    if done.upload:
+        lines = (f"  {line}" for line in done.commands())
         parts.append("\n".join(["Nothing was uploaded. To submit this curve, run:", *lines]))
     ends = [f"Run folders: {done.run_folders}"] if done.run_folders else []
     ends += [f"Report: {page}", str(done.tarball or "The bundle has errors, so it was not packed.")]

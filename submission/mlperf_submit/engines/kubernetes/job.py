@@ -31,7 +31,7 @@ FILES = PurePosixPath("/mnt/mlperf-files")
 OUTPUT = "output.txt"
 SUFFIX, READER = "-campaign", "-reader"
 
-_READER_SECONDS = 3600
+_READER_SECONDS = 6 * 3600
 # The pod's log has the progress. The results are kept apart from it, and outlast the pod.
 _KEEP_OUTPUT = f'mkdir -p "$0" && exec "$@" > "$0/{OUTPUT}"'
 

@@ -1,39 +1,21 @@
 """A command that runs in the cluster as a Job: starts it, follows it, and brings its files back."""
 
-import hashlib
-import json
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from mlperf_check.manifest import sha256
 from mlperf_submit.config import System
 from mlperf_submit.engines.kubernetes import census, job, ownership, rollout
 from mlperf_submit.engines.kubernetes.client import Cluster, Refused
 from mlperf_submit.engines.kubernetes.objects import CAMPAIGN, Manifest, Owner, owner_of
 from mlperf_submit.engines.kubernetes.rollout import Patience
+from mlperf_submit.engines.kubernetes.volume import AGAIN, Volume
 from mlperf_submit.errors import NotReady
-from mlperf_submit.files import write_atomically
-from mlperf_submit.progress import Progress
+from mlperf_submit.progress import Progress, Step
 
 _POLL_SECONDS = 2
-_PIECE_BYTES = 2**22  # the client holds a command's whole output, and copies it as it grows
-_AGAIN = "Run the same command again. Finished runs are kept on the volume."
-_LIST = """\
-import hashlib, json, pathlib, sys
-files = (path for path in pathlib.Path(sys.argv[1]).glob("*") if path.is_file())
-def digest(path):
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-print(json.dumps({path.name: [path.stat().st_size, digest(path)] for path in files}))
-"""
-_READ = """\
-import sys
-with open(sys.argv[1], "rb") as file:
-    file.seek(int(sys.argv[2]))
-    sys.stdout.buffer.write(file.read(int(sys.argv[3])))
-"""
+_READ_SECONDS = 1800  # enough for the digests of a curve's event logs
 
 
 @dataclass(frozen=True)
@@ -54,8 +36,8 @@ class RemoteCampaign:
             "goes on if this stops. The same command follows it again."
         )
         code = self._follow()
-        with self.progress.step(f"Bringing the results to {folder}"):
-            output = self._fetch(folder)
+        with self.progress.step(f"Bringing the results to {folder}") as step:
+            output = self._fetch(folder, step)
         self.remove()
         return code, output
 
@@ -111,7 +93,7 @@ class RemoteCampaign:
             if _has_ended(found):
                 return _exit_code(pod)
             time.sleep(_POLL_SECONDS)
-        raise NotReady("The Job was deleted.", _AGAIN)
+        raise NotReady("The Job was deleted.", AGAIN)
 
     def _patience(self, found: Manifest) -> Patience:
         about, seconds = found["metadata"], self.system.engine.start_seconds
@@ -135,10 +117,9 @@ class RemoteCampaign:
                 self.progress.note(text)
                 shown[pod] = stamp
 
-    def _fetch(self, folder: Path) -> str:
+    def _fetch(self, folder: Path, step: Step) -> str:
         reader = job.reader(self.system)
         name = reader["metadata"]["name"]
-        there = job.workdir(self.system)
         stale = (one for one in ownership.owned(self.cluster, self._owner) if one["kind"] == "Pod")
         ownership.remove(self.cluster, list(stale))
         ownership.create(self.cluster, [reader])
@@ -147,42 +128,11 @@ class RemoteCampaign:
             patience = patience or self._patience(pod)
             patience.wait([pod], "the pod that reads the volume has not started")
 
-        def python(*words: object) -> bytes:
-            return self.cluster.execute(name, "reader", [job.PYTHON, "-c", *map(str, words)])
+        def python(words: list[str]) -> bytes:
+            command = [job.PYTHON, "-c", *words]
+            return self.cluster.execute(name, "reader", command, seconds=_READ_SECONDS)
 
-        def read(file: str) -> bytes:
-            size, digest = listed[file]
-            starts = range(0, size, _PIECE_BYTES)
-            content = b"".join(python(_READ, there / file, at, _PIECE_BYTES) for at in starts)
-            if hashlib.sha256(content).hexdigest() != digest:
-                raise NotReady(f"{file} was damaged on the way.", _AGAIN)
-            return content
-
-        listed: Mapping[str, tuple[int, str]] = json.loads(python(_LIST, there))
-        output = read(job.OUTPUT).decode() if job.OUTPUT in listed else ""
-        # Only what this command wrote: each file that it names, and those that go with it.
-        stems = tuple(file.partition(".tar.gz")[0] for file in listed if f"/{file}" in output)
-        wanted = {file: listed[file][1] for file in listed if file.startswith(stems)}
-        folder = folder_for(wanted, folder)
-        for file in wanted:
-            folder.mkdir(parents=True, exist_ok=True)
-            write_atomically(folder / Path(file).name, read(file))
-            here = str((folder / file).absolute())
-            is_json = output.startswith("{")
-            output = output.replace(str(there / file), json.dumps(here)[1:-1] if is_json else here)
-        return output
-
-
-def folder_for(digests: Mapping[str, str], folder: Path) -> Path:
-    """Choose where fetched files go. A tarball that is here may be the one that was uploaded.
-
-    The Job gives a new tarball a new name, unless its volume has been emptied since.
-    """
-    for name, digest in digests.items():
-        here = folder / name
-        if name.endswith(".tar.gz") and here.exists() and sha256(here) != digest:
-            return folder / digest[:8]
-    return folder
+        return Volume(python, job.workdir(self.system)).bring_back(folder, step)
 
 
 def _has_ended(found: Manifest) -> bool:

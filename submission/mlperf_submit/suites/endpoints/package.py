@@ -1,5 +1,6 @@
 """Turns finished curves into a checked tarball, run folders and the commands that upload those."""
 
+import os
 import shlex
 import shutil
 from collections.abc import Collection, Sequence
@@ -37,7 +38,14 @@ class Packaged:
     findings: list[Finding]  # those of the report that are not a rehearsal's lot
     tarball: Path | None = None  # None if one of those is an error
     run_folders: Path | None = None  # holds MODEL/rCONCURRENCY
-    commands: tuple[str, ...] = ()  # lines for a shell; a rehearsal has none
+    upload: tuple[str, ...] = ()  # lines for a shell in `run_folders`; a rehearsal has none
+
+    def commands(self, start: Path | None = None) -> tuple[str, ...]:
+        """The lines that upload the runs, from any folder or from `start`."""
+        if not (self.upload and self.run_folders):
+            return ()
+        place = os.path.relpath(self.run_folders, start) if start else str(self.run_folders)
+        return (f"cd {shlex.quote(place)}", *self.upload)
 
 
 def tolerated(submission: Submission) -> tuple[str, ...]:
@@ -81,23 +89,21 @@ def package(
         listing = manifest.describe(Files(str(tree)), manifest.sha256(draft))
         written = publish(draft, tarball, listing)
         place = written.absolute().with_name(f"{written.name.removesuffix('.tar.gz')}.runs")
-        commands = [] if submission.is_rehearsal else _commands(submission, runs, place, folders)
+        commands = [] if submission.is_rehearsal else _commands(submission, runs, folders)
         if commands:
-            (runs / _COMMANDS).write_text("".join(f"{line}\n" for line in commands), "utf-8")
+            lines = ("# Run these commands in the folder that holds this file.", *commands)
+            (runs / _COMMANDS).write_text("".join(f"{line}\n" for line in lines), "utf-8")
         shutil.rmtree(place, ignore_errors=True)
         runs.rename(place)
     return Packaged(report, findings, written, place, tuple(commands))
 
 
-def _commands(
-    submission: Submission, runs: Path, place: Path, folders: Sequence[Path]
-) -> list[str]:
-    """`runs` will be at `place` by the time that the user types these."""
+def _commands(submission: Submission, runs: Path, folders: Sequence[Path]) -> list[str]:
+    """They name no absolute path, so that the run folders can be moved to another machine."""
     cli = their_checker.PACKAGE
     lines = [
         f"# MLCommons takes uploads only from the newest release: pip install --upgrade {cli}",
         f"# It reads your key from {their_checker.TOKEN_VARIABLE}.",
-        f"cd {shlex.quote(str(place))}",
     ]
     ours, built_in = submission.rules, load_rules()
     if (ours.seed_sets, ours.models) != (built_in.seed_sets, built_in.models):

@@ -68,7 +68,8 @@ def report_on_packaged(submission: Submission, packaged: Packaged) -> BundleRepo
     with TemporaryDirectory(prefix="mlperf-report-") as scratch:
         root = write_bundle(replace(submission, source=None, documents=()), Path(scratch))
         expected = tolerated(submission)
-        report = _read(Path(scratch), packaged.report, expected, {}, packaged.commands)
+        commands = packaged.commands(packaged.tarball and packaged.tarball.parent)
+        report = _read(Path(scratch), packaged.report, expected, {}, commands)
     if not packaged.tarball:
         return _changed(report, name=root.parent.name)
     return _changed(report, name=packaged.tarball.name, sha256=manifest.sha256(packaged.tarball))
@@ -171,6 +172,8 @@ def _standing(
         full = Step("Make the full campaign.", "Submit with neither --rehearse nor --simulate.")
         return Standing("rehearsal", "A rehearsal: not for submission", summary, (full,))
     how = "No point can be added afterwards."
+    if commands:
+        how = f"Start in the folder that holds the tarball. {how}"
     steps = [Step("Upload the runs with endpoints-submission-cli.", how, "\n".join(commands))]
     if findings:
         review = f"Read the {count(len(findings), 'warning')} under Findings."
