@@ -25,7 +25,7 @@ engine:
   kind: container
   gpus: [0, 1, 2, 3, 4, 5, 6, 7]
   replicas: 8
-  numa: true
+  numa: true  # as in AMD's harness for v6.0
   env:
     AITER_LOG_LEVEL: INFO
     HIP_FORCE_DEV_KERNARG: 1

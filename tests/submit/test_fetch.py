@@ -1,5 +1,6 @@
 """`fetch`, and what a campaign does with and without it, against a server and repos of our own."""
 
+import hashlib
 import io
 import json
 import shutil
@@ -22,11 +23,12 @@ from mlperf_submit.campaign.session import preview
 from mlperf_submit.checklist import Checklist
 from mlperf_submit.cli import cli
 from mlperf_submit.errors import BadInput, NotReady
-from mlperf_submit.fetch import checkouts
+from mlperf_submit.fetch import checkouts, data
+from mlperf_submit.fetch.mlcommons import Service
 from mlperf_submit.progress import Meter, Progress, Step
 from mlperf_submit.scoring import NEED_PUNKT, SCORERS, programs, sentences
 from mlperf_submit.scoring.base import Needs
-from mlperf_submit.workloads import WORKLOADS, gptj, literals, provenance
+from mlperf_submit.workloads import WORKLOADS, agentic, gptj, literals, provenance
 from tests.support import downloads, memory
 from tests.support.project import write
 
@@ -138,6 +140,28 @@ def test_fetching_makes_no_run_stale_and_holds_a_branch_until_an_update(world, s
     assert fetch(project, "--update").states["acme/model"] == "fetched"
     assert (snapshot("acme/model") / "model.safetensors").read_bytes() == b"newer"
     assert len(world.to_make()) == 2
+
+
+def test_the_agentic_data_is_kept_only_with_its_pinned_sha256(site, project, monkeypatch):
+    name, content = "qwen3_6-35b-a3b", b'{"conversation_id": 1, "role": "user"}\n'
+    workload, pinned = agentic.WORKLOADS[name], f"sha256:{hashlib.sha256(content).hexdigest()}"
+    file = replace(workload.files["performance"], checksums=(pinned,))
+    monkeypatch.setitem(workload.files, "performance", file)
+    del project.file["system"]["type"]
+    project.file |= {"round": "endpoints-v1.0", "division": "rdi"}
+    project.file["benchmarks"] = {name: {"model": str(project.model), "data": "data/agent.jsonl"}}
+
+    def get(published):
+        site.publish(file.download, file.download, {file.name: published})
+        system = project.load()
+        (finder,) = data.finders(system, system.benchmarks[0], Service(), with_calibration=False)
+        finder()[0].get(Progress())
+
+    with pytest.raises(NotReady, match=f"has the checksum sha256:.*, not {pinned}"):
+        get(content[:-3])
+    assert files_in(project.root / "data") == {}
+    get(content)
+    assert files_in(project.root / "data") == {"agent.jsonl": content}
 
 
 def test_submit_names_fetch_and_downloads_no_data(world, site, project, articles):

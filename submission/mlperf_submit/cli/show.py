@@ -51,6 +51,8 @@ def runs_as_text(rows: Sequence["Row"], in_detail: Sequence["Row"] = ()) -> str:
         text = f"{text.rstrip()}\n\n{attempts_as_text(in_detail)}\n"
     if not (left := [row for row in rows if time(row)]):
         return f"{text}\nEvery run is made."
+    if not any(row.seconds for row in left):
+        return f"{text}\n{len(left)} run(s) to make, whose time is not known yet."
     least = "at least" if any(row.seconds is None for row in left) else "about"
     total = duration(sum(row.seconds or 0 for row in left))
     return f"{text}\n{len(left)} run(s) to make: {least} {total}, and the servers' starts."

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from mlperf_submit.campaign.runs import runs_of
 from mlperf_submit.config import BenchmarkConfig, Data, System
 from mlperf_submit.errors import NotReady
 from mlperf_submit.fetch.base import Item, draft_of, drafting, is_taken, only_writer, put_in_place
-from mlperf_submit.fetch.mlcommons import Listed, Service
+from mlperf_submit.fetch.mlcommons import Listed, Service, changed
 from mlperf_submit.progress import Meter, Progress
 from mlperf_submit.scoring import programs
 from mlperf_submit.workloads import provenance
@@ -39,8 +40,6 @@ def finders(
             yield partial(_from_the_hub, file.name, file.revision, ".parquet", found.path)
         elif file.recipe:
             yield partial(_by_recipe, system, file, found.path)
-        elif not file.download:
-            yield partial(_by_hand, file, found.path)
         else:
             place = given.path if given else _beside(config, file)
             yield partial(_from_mlcommons, service, file, found, place, config.rules.samples)
@@ -50,13 +49,6 @@ def finders(
         yield partial(_from_mlcommons, service, calibration, found, _beside(config, calibration), 0)
     if workload.script.runs_programs and (config.code_tests or not system.is_rehearsal):
         yield partial(_code_tests, system, config)
-
-
-def _by_hand(file: DataFile, path: Path) -> list[Item]:
-    if not path.is_file():
-        message = f"{file.name} is on another of MLCommons' services than `fetch` uses."
-        raise NotReady(message, f"Get it with this, and put it here: {file.how_to_get}", path)
-    return [Item.here(path.name, path)]
 
 
 def _is_a_file(path: Path) -> bool:
@@ -77,6 +69,8 @@ def _from_mlcommons(
     assert file.download
     if found.path.is_file() and not _lacks_clips(file, found.path, samples):
         return [Item.here(found.path.name, found.path)]
+    if file.service != service.origin:  # a token is for one service only
+        service = Service(file.service)
     listing = service.listing(file.download)
     main = _listed(file, listing, found.checksum)
     if found.path.is_file():
@@ -111,12 +105,11 @@ def _listed(file: DataFile, listing: list[Listed], declared: str | None) -> List
     if not found:
         message = f"MLCommons' download {file.download} no longer has {file.name}."
         raise NotReady(message, "Upgrade mlperf-submit, or put the file in its place by hand.")
-    if found.checksum not in (*file.checksums, declared):
-        raise NotReady(
-            f"{found.url} is listed with the checksum {found.checksum}, not {file.checksums[0]}.",
-            f"If MLCommons has changed it, declare it as {{path: ..., checksum: {found.checksum}}}",
-        )
-    return found
+    if found.checksum in (*file.checksums, declared):
+        return found
+    if file.checksums[0].startswith("md5:"):
+        raise changed(found.url, found.checksum, file.checksums[0])
+    return replace(found, pinned=declared or file.checksums[0])  # which only its bytes can show
 
 
 def _code_tests(system: System, config: BenchmarkConfig) -> list[Item]:

@@ -51,7 +51,8 @@ _SERVICE_TOKEN = {
 class Listed:
     name: str  # its path in the download
     url: str
-    checksum: str
+    checksum: str  # the service's, which is an MD5
+    pinned: str | None = None  # one of another kind that it must have too
 
 
 class Gated(NotReady):
@@ -84,11 +85,12 @@ def parse_checksums(text: str, source: str) -> dict[str, str]:
 
 @dataclass
 class Service:
+    origin: str = SERVICE
     _token: str = field(default="", repr=False)
     _stop: threading.Event = field(default_factory=threading.Event)
 
     def listing(self, download: str) -> list[Listed]:
-        metadata = f"{_address()}/metadata/{download}"
+        metadata = f"{_address(self.origin)}/metadata/{download}"
         try:
             uri = self._text(f"{metadata}.uri")
         except Gated:
@@ -103,7 +105,7 @@ class Service:
         # The downloader takes the host to be the same too. So a plain copy works as a mirror.
         folder = unquote(urlsplit(uri).path).rstrip("/")
         return [
-            Listed(name, _address() + quote(f"{folder}/{name}"), md5)
+            Listed(name, _address(self.origin) + quote(f"{folder}/{name}"), md5)
             for name, md5 in checksums.items()
         ]
 
@@ -132,6 +134,7 @@ class Service:
         for _ in range(2):
             self._retrying(file.url, lambda: self._continue(file.url, draft, meter), draft)
             if checksum(draft, "md5") == file.checksum:
+                _require_pinned(file, draft)
                 put_in_place(draft, target)
                 return
             meter.add(-_size(draft))
@@ -231,11 +234,25 @@ class Service:
                 raise
 
 
-def _address() -> str:
-    address = os.environ.get(ADDRESS_VARIABLE, "").strip().rstrip("/") or SERVICE
+def _require_pinned(file: Listed, draft: Path) -> None:
+    """The service's own checksum cannot show that the service holds the wrong file."""
+    if file.pinned and (found := checksum(draft, file.pinned)) != file.pinned:
+        draft.unlink()
+        raise changed(file.url, found, file.pinned)
+
+
+def changed(url: str, found: str, pinned: str) -> NotReady:
+    return NotReady(
+        f"{url} has the checksum {found}, not {pinned}.",
+        f"If MLCommons has changed it, declare it as {{path: ..., checksum: {found}}}",
+    )
+
+
+def _address(origin: str) -> str:
+    address = os.environ.get(ADDRESS_VARIABLE, "").strip().rstrip("/") or origin
     if not re.fullmatch(r"https?://[\w.:\[\]-]+(/[\w./~-]*)?", address, re.ASCII):
         message = f"{ADDRESS_VARIABLE} is not a plain http or https address."
-        raise BadInput(message, f"Unset it, or give a mirror of {SERVICE}.")
+        raise BadInput(message, f"Unset it, or give a mirror of {origin}.")
     return address
 
 

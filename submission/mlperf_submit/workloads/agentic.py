@@ -14,22 +14,15 @@ import msgspec
 
 from mlperf_submit.runs import Reference
 from mlperf_submit.workloads import stand_ins
-from mlperf_submit.workloads.base import (
-    DOWNLOADER,
-    MAIN,
-    DataFile,
-    Reading,
-    Sample,
-    Script,
-    Workload,
-)
+from mlperf_submit.workloads.base import MAIN, DataFile, Reading, Sample, Script, Workload
 from mlperf_submit.workloads.tables import read_rows
 
 _NAME = "mlperf_agentic_inference_dataset"
-_TRAJECTORIES = DataFile(
+_TRAJECTORIES = DataFile.of_mlcommons(
     f"{_NAME}.jsonl",
-    f"bash <(curl -s {DOWNLOADER}) https://endpoints.mlcommons-storage.org/metadata/{_NAME}.uri",
-    ("sha256:1beb24c882122df96571cf11b390acbea388944038bc55c78b891475459014ae",),
+    _NAME,
+    "sha256:1beb24c882122df96571cf11b390acbea388944038bc55c78b891475459014ae",
+    service="https://endpoints.mlcommons-storage.org",
 )
 
 

@@ -82,12 +82,15 @@ class DataFile:
     download: str | None = None  # its name at MLCommons' service
     clips: str | None = None  # the folder beside it, in that download, with the files that it lists
     recipe: Recipe | None = None
+    service: str = SERVICE  # each of MLCommons' suites has its own
 
     @classmethod
-    def of_mlcommons(cls, name: str, download: str, *checksums: str) -> "DataFile":
+    def of_mlcommons(
+        cls, name: str, download: str, *checksums: str, service: str = SERVICE
+    ) -> "DataFile":
         """A file in one of the downloads of MLCommons' own service."""
-        command = f"bash <(curl -s {DOWNLOADER}) {SERVICE}/metadata/{download}.uri"
-        return cls(name, command, checksums, download=download)
+        command = f"bash <(curl -s {DOWNLOADER}) {service}/metadata/{download}.uri"
+        return cls(name, command, checksums, download=download, service=service)
 
 
 @dataclass(frozen=True)

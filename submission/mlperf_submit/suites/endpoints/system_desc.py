@@ -118,7 +118,9 @@ def _field_problems(fields: Mapping[str, str]) -> Iterator[tuple[str, str, str]]
     if accelerators(fields):
         texts += _ACCELERATOR_TEXTS.values()
     for name in texts:
-        if not fields.get(name):
+        if name == "filesystem" and not fields.get(name):
+            yield name, "MLCommons asks which file system the nodes use.", ", such as ext4"
+        elif not fields.get(name):
             yield name, f"{name} could not be detected.", ""
     for name in ("host_processor_model_name", "accelerator_model_name"):
         if _SEVERAL_KINDS.match(fields.get(name, "")):
