@@ -21,9 +21,10 @@ from tests.support.trees import TreeMaker
 pytestmark = [pytest.mark.slow, pytest.mark.no_cover, pytest.mark.xdist_group("manual")]
 
 # These need vLLM, containers, a cluster, a download or other people's code, and have own tests.
+# So does a waiver, which needs the very error that it names.
 _NEEDS_MORE = {
     *("build", "deploy", "fetch", "quantize", "selftest"),
-    *("--reference-checkout", "--reference-python"),
+    *("--reference-checkout", "--reference-python", "--waive"),
 }
 _ELSEWHERE = re.compile(r"(^|=)(/|~|\.\.)|://")  # outside the test's folder
 _FEWER = {"--trials": "2"}
@@ -77,7 +78,8 @@ def provide(desk, command, parameter, name):
         path = path if path.suffix == ".yaml" else desk / f"systems/{name}.yaml"
         if not path.exists() and not bundled(f"systems/{name}.yaml").exists():
             path.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(bundled("systems/l40s-llama3.1-8b.yaml"), path)
+            example = "8xh200-whisper" if "whisper" in name else "l40s-llama3.1-8b"
+            shutil.copy(bundled(f"systems/{example}.yaml"), path)
         return
     if path.exists() or (desk / "work" / name).exists():
         return
@@ -106,8 +108,8 @@ def provide(desk, command, parameter, name):
             _a_submission(desk, path)
 
 
-def _a_submission(desk, path):
-    system = path.name.partition(".")[0]
+def _a_submission(desk, path, system=None):
+    system = system or path.name.partition(".")[0]
     TreeMaker(tree := desk / ".trees" / path.name, system=system).add("llama3.1-8b")
     if path.suffix == ".json":
         path.write_text(json.dumps([published(chip, 900, 1, chip) for chip in ("L40S", "H100")]))
@@ -123,6 +125,9 @@ def _a_submission(desk, path):
 def test_it_runs(desk, blank_punkt, tmp_path, words):
     if command := commands().get(words[0]):
         given, _, _ = command.make_parser(click.Context(command)).parse_args(list(words[1:]))
+        if "--drop" in words:  # the tarball must hold that system, so it gets a folder of its own
+            desk, system = tmp_path, words[words.index("--drop") + 1].partition("/")[0]
+            _a_submission(desk, desk / words[1], system)
         for parameter, value in given.items():
             for name in value if isinstance(value, list | tuple) else [value]:
                 if isinstance(name, str):

@@ -235,14 +235,3 @@ def answer_length(run: EndpointsRun) -> Iterator[Problem]:
             if is_number(scored) and abs(mean - scored) > 0.1 * scored:
                 message = f"Answers have {mean:.1f} tokens, and {scored:.1f} in the accuracy run."
                 yield Problem(message, summary.path, line)
-
-
-@endpoints_rule("END019", "Submission Rules 5.6.3", "Make the runs without --simulate.")
-def real_client(run: EndpointsRun) -> Iterator[Problem]:
-    """No file has the mark of mlperf-submit's stand-in for the client."""
-    has_scores = run.result.files.has(run.result.dir.endpoints_accuracy)
-    for file in (run.summary, run.accuracy) if has_scores else (run.summary,):
-        if file.get("stand_in"):
-            message = "A stand-in wrote this, and not MLCommons' client."
-            yield Problem(message, file.path, file.line("stand_in"))
-            return

@@ -116,3 +116,15 @@ def all_scored(run: EndpointsRun) -> Iterator[Problem]:
         elif empty:
             message = f"{name} has {empty} empty answers."
             yield Problem(message, file.path, file.line("response_counts"), severity="warning")
+
+
+@endpoints_accuracy_rule("END019", "Submission Rules 5.6.3", "Make the runs without --simulate.")
+def real_client(run: EndpointsRun) -> Iterator[Problem]:
+    """No file has the mark of mlperf-submit's stand-in for the client."""
+    place, has = run.result.dir, run.result.files.has
+    files = [run.summary] if has(place.endpoints_summary) else []
+    if has(place.endpoints_accuracy):
+        files.append(run.accuracy)
+    if marked := next((file for file in files if file.get("stand_in")), None):
+        message = "A stand-in wrote this, and not MLCommons' client."
+        yield Problem(message, marked.path, marked.line("stand_in"))
