@@ -31,7 +31,10 @@ _FEWER = {"--trials": "2"}
 
 
 def runnable():
-    """Each once, with those that look at a campaign after those that make one."""
+    """Each once, with those that look at a campaign after those that make one.
+
+    `import` comes last, since another harness's runs cannot be repeated.
+    """
     found = {}
     for shown in everything_shown():
         if shown.is_synopsis or not shown.arguments or _NEEDS_MORE & set(shown.arguments):
@@ -49,7 +52,7 @@ def runnable():
             rest.append("--simulate")
         if (name, rest) != ("submit", ["--simulate"]):  # which `desk` runs
             found[name, *rest] = None
-    return sorted(found, key=lambda words: words[0] != "submit")
+    return sorted(found, key=lambda words: (words[0] != "submit", words[0] == "import"))
 
 
 def _is_remote(words):

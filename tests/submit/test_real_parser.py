@@ -7,6 +7,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from tokenizers import Tokenizer
+from tokenizers.models import WordLevel
 
 from mlperf_submit.config import Model, flag_list, vllm_rules
 from mlperf_submit.config.load import load_system
@@ -20,6 +22,8 @@ from mlperf_submit.engines.software import interpreter
 from mlperf_submit.progress import Progress
 from mlperf_submit.resources import bundled
 from mlperf_submit.runs import Devices
+from mlperf_submit.suites.endpoints.rules import load_rules
+from mlperf_submit.workloads.agentic import AGENTS
 from tests.support.vllm_parser import as_recorded, flags_from, pinned_engine, system_with
 
 pytestmark = [
@@ -71,11 +75,21 @@ CONFIGS = {
         "model_type": "qwen3_vl_moe",
         "architectures": ["Qwen3VLMoeForConditionalGeneration"],
     },
+    "qwen3_6": {
+        "model_type": "qwen3_5_moe",
+        "architectures": ["Qwen3_5MoeForConditionalGeneration"],
+        "text_config": {"mtp_num_hidden_layers": 1},
+    },
     "deepseek-r1": {
         "model_type": "deepseek_v3",
         "architectures": ["DeepseekV3ForCausalLM"],
         "num_nextn_predict_layers": 1,
     },
+}
+EAGLE3 = {
+    "model_type": "llama",
+    "architectures": ["LlamaForCausalLMEagle3"],
+    "num_hidden_layers": 1,
 }
 # What a user types, the option that it sets, and what that must then hold.
 TYPED = [
@@ -143,6 +157,22 @@ EXAMPLES = dict(examples())
 SIZES = {"tensor-parallel-size": 2, "prefill-context-parallel-size": 2, "pipeline-parallel-size": 2}
 
 
+def write_a_tokenizer(folder):
+    """A reasoning parser looks for its marks in the model's vocabulary."""
+    tokenizer = Tokenizer(WordLevel({"?": 0}, unk_token="?"))
+    tokenizer.add_tokens(["<think>", "</think>", "<tool_call>", "</tool_call>"])
+    tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "tokenizer_config.json").write_text('{"tokenizer_class": "PreTrainedTokenizerFast"}')
+
+
+def put_in_the_cache(cache, repository, commit, name, content):
+    files = {"refs/main": commit, f"snapshots/{commit}/{name}": json.dumps(content)}
+    for place, text in files.items():
+        path = cache / f"models--{repository.replace('/', '--')}" / place
+        path.parent.mkdir(parents=True)
+        path.write_text(text)
+
+
 @pytest.fixture(scope="module")
 def answer(tmp_path_factory):
     """Every case goes through one process, since vLLM is slow to import."""
@@ -164,14 +194,13 @@ def answer(tmp_path_factory):
     for name, config in CONFIGS.items():
         (folder / name).mkdir()
         (folder / name / "config.json").write_text(json.dumps(config | {"dtype": "bfloat16"}))
+    write_a_tokenizer(folder / "qwen3_6")
     for case in (case for case in cases.values() if "card" in case):
         (name,) = (name for name in CONFIGS if case["benchmark"].startswith(name))
         case["folder"] = str(folder / name)
-    commit = "c" * 40
-    cached = {"refs/main": commit, f"snapshots/{commit}/tokenizer.json": "{}"}
-    for name, text in cached.items():
-        (path := folder / "models--org--other" / name).parent.mkdir(parents=True)
-        path.write_text(text)
+    put_in_the_cache(folder, "org/other", "c" * 40, "tokenizer.json", {})
+    for name, head in load_rules().models["gpt-oss-120b"].drafters.items():
+        put_in_the_cache(folder, name, head.revision, "config.json", EAGLE3)
     (folder / "cases.json").write_text(json.dumps(cases))
     python = interpreter(Path(pinned_engine().launcher.program[0]))
     program = Path(__file__).parents[1] / "support/as_cuda.py"
@@ -198,7 +227,8 @@ def test_vllm_takes_a_shipped_example(answer, name):
     outcome = answer["outcomes"][name]
     assert outcome.get("error") is None
     if "card" in EXAMPLES[name]:
-        assert (outcome["device"], outcome["caches_prefixes"]) == ("cuda", False)
+        is_salted = EXAMPLES[name]["benchmark"] in AGENTS
+        assert (outcome["device"], outcome["caches_prefixes"]) == ("cuda", is_salted)
 
 
 @pytest.mark.parametrize("typed", WRONG)
