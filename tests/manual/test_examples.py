@@ -84,7 +84,7 @@ def provide(desk, command, parameter, name):
             example = "8xh200-whisper" if "whisper" in name else "l40s-llama3.1-8b"
             shutil.copy(bundled(f"systems/{example}.yaml"), path)
         return
-    if path.exists() or (desk / "work" / name).exists():
+    if path.exists() or (command == "report" and (desk / "work" / name).exists()):
         return
     path.parent.mkdir(parents=True, exist_ok=True)
     if command in ("import", "audit"):  # the demo has too few samples for these
@@ -94,7 +94,8 @@ def provide(desk, command, parameter, name):
     match command, parameter:
         case "import", "paths":
             scenario = "Server" if "server" in name.lower() else "Offline"
-            shutil.copytree(runs / scenario, path, ignore=shutil.ignore_patterns("probe"))
+            ours = shutil.ignore_patterns("probe", "[2-9]", "choices.json")  # such as the reruns
+            shutil.copytree(runs / scenario, path, ignore=ours)
         case "audit", "logs":
             log = shutil.copytree(runs / "Server/TEST06/1", path) / "mlperf_log_detail.txt"
             # A simulation samples fewer responses than the test asks for.
