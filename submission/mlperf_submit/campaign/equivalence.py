@@ -20,20 +20,21 @@ def model_errors(system: System, config: BenchmarkConfig, checkpoint: Checkpoint
     if not workload or not _is_known(checkpoint):
         return []
     keys, name = ("benchmarks", config.name, "model"), workload.model.rpartition("/")[2]
-    fix = f"Use {name} or a quantization of it, with its own settings. Or use the open division."
-    found = _departures(name, workload, checkpoint, request_for(config.rules, MAIN))
+    fix = f"Use {name} or a quantization of it, with its own settings. Or use another division."
+    request = request_for(config.rules, MAIN)
+    found = _departures(system.division, name, workload, checkpoint, request)
     return [system.document.error(keys, message, fix) for message in found]
 
 
 def _departures(
-    name: str, workload: Workload, checkpoint: Checkpoint, request: Mapping[str, Any]
+    division: str, name: str, workload: Workload, checkpoint: Checkpoint, request: Mapping[str, Any]
 ) -> Iterator[str]:
     if found := _differences(checkpoint.config, workload.architecture):
-        yield f"The closed division runs {name}, and this is another model: {found}."
+        yield f"The {division} division runs {name}, and this is another model: {found}."
         return
     sparsity = (checkpoint.config.get("quantization_config") or {}).get("sparsity_config") or {}
     if (structure := sparsity.get("sparsity_structure", "unstructured")) != "unstructured":
-        yield f"This checkpoint is pruned to {structure}, which the closed division forbids."
+        yield f"This checkpoint is pruned to {structure}, which the {division} division forbids."
     wanted = {**_NEUTRAL, **workload.generation}
     wanted = {key: value for key, value in wanted.items() if key not in request}
     stated = dict.fromkeys(workload.generation, "not set") | checkpoint.generation
@@ -48,7 +49,10 @@ def model_doubts(
     system: System, config: BenchmarkConfig, checkpoint: Checkpoint
 ) -> Iterator[BadInput]:
     if not _is_known(checkpoint):
-        message = "Nothing shows that this is the benchmark's model, as the closed division needs."
+        message = (
+            "Nothing shows that this is the benchmark's model, "
+            f"as the {system.division} division needs."
+        )
         fix = "Name the model itself under model.id, so that its config.json is read."
         yield system.document.error(("benchmarks", config.name, "model"), message, fix)
 
@@ -61,7 +65,9 @@ def data_problem(
         return None
     given = config.data if role == MAIN else config.more_data.get(role)
     keys = ("benchmarks", config.name, *(("data",) if role == MAIN else ("more_data", role)))
-    message = f"The closed division needs MLCommons' data, and {data.name} is another file."
+    message = (
+        f"The {system.division} division needs MLCommons' data, and {data.name} is another file."
+    )
     if (given and given.made_from) or system.round_file:
         return system.document.error(keys, message, "Be ready to show that it is the same."), True
     fix = (

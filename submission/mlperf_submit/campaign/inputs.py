@@ -282,7 +282,7 @@ def read_samples(
                 ("benchmarks", config.name, "model"),
                 f"The token ids in {data.path.name} were made with another tokenizer than this "
                 "model's: its first prompt does not decode to its text.",
-                "Use the model that the data was prepared for, or the open division.",
+                "Use the model that the data was prepared for, or another division.",
             )
         samples = workload.read(data.path, replace(reading, retokenize=True))
     return samples

@@ -84,7 +84,7 @@ class Scope:
                 continue
             for inner, leaf in _leaves(tuple(keys), value):
                 if refusal.covers(inner, leaf):
-                    return _objection(refusal, name, leaf)
+                    return _objection(refusal, name, leaf, self.division)
         return None
 
     def objections_to_command(self, command: str) -> Iterator[Objection]:
@@ -161,12 +161,13 @@ def _leaves(keys: tuple[str, ...], value: Any) -> Iterator[tuple[tuple[str, ...]
         yield tuple(key.replace("-", "_") for key in keys), value
 
 
-def _objection(refusal: Refusal, name: str, value: Any) -> Objection:
+def _objection(refusal: Refusal, name: str, value: Any, division: str) -> Objection:
     what = f"{refusal.key} of {name}" if refusal.key else name
+    why = refusal.why.replace("closed division", f"{division} division")
     if refusal.allowed:
-        fix = f"Remove it, or use {refusal.allowed[0]}: {refusal.why}."
+        fix = f"Remove it, or use {refusal.allowed[0]}: {why}."
     else:
-        fix = f"Remove it: {refusal.why}."
+        fix = f"Remove it: {why}."
     if refusal.allowed or refusal.values:
         return Objection(f"{what} cannot be set to {value}.", fix)
     return Objection(f"{what} cannot be set.", fix)
