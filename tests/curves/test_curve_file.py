@@ -78,7 +78,6 @@ def test_all_of_a_files_errors_are_listed_at_their_lines(tmp_path):
     [
         (LLAMA, "{max", "{enable-prefix-caching: true, max", "does not salt", "prefix"),
         (LLAMA, "{max", "{spec-method: ngram, max", "No drafter is approved", "ngram"),
-        (LLAMA, "{max", "{enable-lora: true, max", "the standardized division", "lora"),
         (LLAMA, "{hours: 12}", "{hours: 1}", "shortest legal curve", "hours"),
         (GPT_OSS, "633caf45", "733caf45", "not an approved drafter", "speculative-config"),
         (GPT_OSS, "      44: *few-users\n", "      48:\n", "Low region is 33 to 45", "points:"),
@@ -88,8 +87,14 @@ def test_all_of_a_files_errors_are_listed_at_their_lines(tmp_path):
 )
 def test_what_the_suite_forbids_is_found_before_any_run(tmp_path, example, old, new, message, at):
     path = edited(tmp_path, example, (old, new))
-    (found,) = {str(one): one for one in problems(path) if message in str(one)}.values()
+    (found,) = {str(one): one for one in problems(path) if message in one.message}.values()
     assert found.line == line_of(path, at)
+
+
+def test_a_refusal_names_the_suites_own_division(tmp_path):
+    path = edited(tmp_path, LLAMA, ("{max", "{enable-lora: true, max"))
+    (found,) = (one for one in problems(path) if "enable-lora" in one.message)
+    assert "the standardized division" in found.fix
 
 
 def test_idle_accelerators_need_a_reason(curves):

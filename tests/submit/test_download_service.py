@@ -160,7 +160,7 @@ def test_so_does_a_login_with_cloudflared(site, target, tmp_path):
 
 def test_no_other_test_can_reach_the_real_service():
     with pytest.raises(BadInput, match="MLPERF_SUBMIT_DOWNLOADS"):
-        _address()
+        _address("https://example.invalid")
 
 
 @pytest.mark.parametrize("path", ["../x", "/etc/x", "a/../../x", "./..", "a//b", "a/", "a\0b"])

@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import shutil
 import signal
 import subprocess
@@ -103,6 +104,14 @@ def test_a_copy_of_the_store_is_reported_and_packaged_with_a_correction(project,
         with tarfile.open(output["tarball"]) as tar:
             return {file.name: tar.extractfile(file).read() for file in tar if file.isfile()}
 
+    def without_digests(tree):
+        """The system file's folder in src/ is named after its content."""
+        digest = re.search(r"src/box-(\w+)", " ".join(tree))[1]
+        return {
+            name.replace(digest, ""): content.replace(digest.encode(), b"")
+            for name, content in tree.items()
+        }
+
     with endpoint(project, lambda *_: None):
         project.engine.update(same_host=True, gpus=[], started_with="vllm serve")
         there = files(project.report("submit"))
@@ -116,7 +125,7 @@ def test_a_copy_of_the_store_is_reported_and_packaged_with_a_correction(project,
 
     assert files(laptop.report("submit")) == there
     laptop.file["system"]["declared"] = {"cooling": "liquid"}
-    here = files(laptop.report("submit"))
+    here, there = (without_digests(one) for one in (files(laptop.report("submit")), there))
     changed = {name.rpartition("/")[2] for name in here if here[name] != there[name]}
     assert changed == {"box.json", "box.origins.json", "box.yaml", "REHEARSAL.md"}
     assert json.loads(here["open/Acme/systems/box.json"])["cooling"] == "liquid"

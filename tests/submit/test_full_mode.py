@@ -31,19 +31,19 @@ def offline_only(project):
 
 
 def test_trials_then_a_probe_then_the_cheap_runs_give_a_valid_tarball(real, capfd):
-    done = run(real, max_num_seqs=16)
+    with served(real, max_num_seqs=16):  # whose address is in the system file, and so in src/
+        done = real.submit_here().package
+        attempts, progress = real.attempts(), capfd.readouterr().err
+        again = real.submit_here().package
+    assert (again.tarball, real.attempts()) == (done.tarball, attempts)
     assert [
         result.valid for result in check(done.tarball, round=real.root / "small.yaml").results
     ] == [True, True]
-    steps = re.findall(r"^(Trial|Run|llama3.1-8b Offline probe)", capfd.readouterr().err, re.M)
+    steps = re.findall(r"^(Trial|Run|llama3.1-8b Offline probe)", progress, re.M)
     assert list(dict.fromkeys(steps)) == ["Trial", "llama3.1-8b Offline probe", "Run"]
     made = sorted(real.store.glob("runs/*/*/[!p]*/*/run.json"), key=lambda p: p.stat().st_mtime)
     scored = [p.stat().st_mtime for p in real.store.glob("runs/*/*/performance/*/run.json")]
     assert (len(made), made[-1].stat().st_mtime < min(scored)) == (4, True)
-
-    before = real.attempts()
-    assert run(real).tarball.read_bytes() == done.tarball.read_bytes()
-    assert real.attempts() == before
 
 
 @pytest.mark.whole_campaign

@@ -76,7 +76,8 @@ def test_replicas_and_workers_share_a_run_and_its_tokens_add_up(project, own_vll
     assert sorted(series) == ["0", "1"]
     assert all(values[-1] > 0 for values in series.values())
     readme = next(project.store.glob("tree/*/*/results/*/*/Server/README.md")).read_text()
-    assert len(set(re.findall(r"taskset --cpu-list .* --port (\d+)", readme))) == 2
+    ports = set(re.findall(r"taskset --cpu-list .* --port (.+) &", readme))
+    assert ports == {'"${PORT:-8000}"', "$((${PORT:-8000} + 1))"}
     assert "tokens were counted, and the servers generated" in readme
 
 

@@ -5,7 +5,6 @@ import re
 import shutil
 import sys
 import venv
-from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,7 +12,7 @@ import pytest
 
 from mlperf_submit.config import Model
 from mlperf_submit.config.load import find_system_file, load_system, system_names
-from mlperf_submit.config.lock import BaseImage, Lock
+from mlperf_submit.config.lock import BaseImage, Lock, lock_path, write_lock
 from mlperf_submit.engines import builds, container, engine_kind, kernels, software, vllm_env
 from mlperf_submit.engines.container import inside, repair
 from mlperf_submit.engines.container.launcher import ContainerLauncher
@@ -89,7 +88,7 @@ def found(project, devices):
 def test_build_starts_from_the_image_that_fits_the_driver(project, install_gpus, driver, tag):
     install_gpus("H200", driver=driver)
     project.engine["kind"] = "container"
-    assert container.base_of(project.load()) == IMAGE + tag
+    assert container.base_of(project.load(), Lock()) == IMAGE + tag
 
 
 def test_doctor_refuses_an_older_driver_and_installs_nothing(project, install_gpus, tmp_path):
@@ -110,7 +109,11 @@ def test_a_named_or_locked_image_that_is_too_new_is_not_pulled(project):
     project.engine.update(kind="container", base_image="vllm/vllm-openai:v0.32.0")
     assert "needs NVIDIA driver 580" in problems(project, nvidia("575.57.08"))
     del project.engine["base_image"]
-    system = replace(project.load(), lock=Lock(BaseImage(IMAGE, "sha256:1")))
+    system = project.load()
+    write_lock(
+        lock_path(system.document.path),
+        Lock(BaseImage(IMAGE, "sha256:" + "1" * 64), requirements="sha256:" + "2" * 64),
+    )
     (error,) = container.KIND.problems(system, nvidia("570.86.15"), TEXT)
     assert "build SYSTEM --update --target cu129" in error.fix
 

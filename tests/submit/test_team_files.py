@@ -70,7 +70,7 @@ def test_a_part_is_handed_over_and_two_files_of_one_name_become_one_system(proje
         described, calibration, bandwidth = (
             tar.extractfile(f"closed/Acme/{name}").read().decode() for name in names
         )
-    assert json.loads(described)["operating_system"] == "RHEL 9; RHEL 10"
+    assert json.loads(described)["operating_system"] == "RHEL 10; RHEL 9"
     # This holds the join to the templates of the two documents.
     assert (calibration.count("\n## "), calibration.count(": weights ")) == (1, 2)
     assert (bandwidth.count("# Bandwidth"), bandwidth.count("| llama3.1-8b ")) == (1, 2)

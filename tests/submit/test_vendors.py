@@ -1,6 +1,7 @@
 """A third vendor needs its module and an entry in the table, and nothing else."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -101,6 +102,6 @@ def test_the_table_gives_the_choices_in_a_system_file(project):
     project.engine |= {"kind": "kubernetes", "cluster": {"gpu": "acne"}}
     with pytest.raises(BadInput) as refusal:
         project.load()
-    assert "acme" in refusal.value.fix
+    assert re.search("^fix: .*acme", str(refusal.value), re.MULTILINE)
     choices = editor_schema()["$defs"]["cluster"]["properties"]["gpu"]["enum"]
     assert choices == ["nvidia", "amd", "other", "acme", "none"]
