@@ -235,18 +235,23 @@ def test_a_hub_data_set_is_official_by_its_commit_and_its_digests(catalogue):
     assert provenance.verify(catalogue, file)[1] is False
 
 
-def test_qwens_prompt_comes_from_the_checkout_and_train_comes_first(catalogue, checkout):
+def test_qwens_request_has_the_products_text_and_photo_and_train_comes_first(catalogue):
+    samples = WORKLOADS["qwen3-vl-235b-a22b"].read(catalogue, Reading(True, is_stand_in=True))
+    _, user = json.loads(samples[5].encoded())
+    text, photo = user["content"][0]["text"], user["content"][1]["image_url"]["url"]
+    assert text.startswith("test-00000\n{x}\n")
+    kind, _, encoded = photo.partition(";base64,")
+    assert kind == "data:image/JPEG"
+    assert Image.open(io.BytesIO(base64.b64decode(encoded))).size == (2, 1)
+
+
+def test_qwens_prompt_comes_from_the_checkout(catalogue, checkout):
     reading = Reading(True, round="v6.0", checkouts={"reference_checkout": checkout})
     samples = WORKLOADS["qwen3-vl-235b-a22b"].read(catalogue, reading)
-    system, user = json.loads(samples[5].prompt.read())
+    system, user = json.loads(samples[5].encoded())
     assert '"title": "Is Secondhand"' in system["content"]
-    text, photo = user["content"][0]["text"], user["content"][1]["image_url"]["url"]
+    text = user["content"][0]["text"]
     assert ("test-00000\n" in text, "{x}" in text, "['é']" in text) == (True, True, True)
-    kind, _, encoded = photo.partition(";base64,")
-    assert (kind, Image.open(io.BytesIO(base64.b64decode(encoded))).size) == (
-        "data:image/JPEG",
-        (2, 1),
-    )
 
 
 def test_a_prompt_that_is_missing_or_edited_is_refused(project):
