@@ -21,6 +21,7 @@ from mlperf_submit.drivers.loadgen.ipc import Prompts
 from mlperf_submit.engines import vllm_env
 from mlperf_submit.protocols.base import unpack
 from mlperf_submit.runs import Devices
+from tests.support.punkt import punkt_folder
 
 WORK = Path("work/rehearsals").absolute()
 SAMPLES = Path(os.environ.get("MLPERF_SUBMIT_TEST_DATA", ""), "samples").absolute()
@@ -75,8 +76,9 @@ def reasoning(folder):
         truth = {"dataset": subset, "ground_truth": row["ground_truth"]}
         return {"text_input": text, "input_tokens": encode(text), **truth}
 
+    # The small model can end an empty answer at once, which is an error to LoadGen.
     sums = [
-        asked(r, "aime25", "End with Answer: and a number.", "")
+        asked(r, "aime25", "End with Answer: and a number.", "To solve this, we first need to")
         for r in rows("math_integer.jsonl", 4)
     ]
     choices = [
@@ -148,7 +150,8 @@ def rehearse(name, checkout, prepare=None):
     system = {key: value for key, value in system.items() if value is not None}
     (folder / "system.yaml").write_text(yaml.safe_dump(system, sort_keys=False))
     command = [sys.executable, "-m", "mlperf_submit", "submit", folder / "system.yaml"]
-    if subprocess.run([*command, "--workdir", folder]).returncode:
+    env = os.environ | {"NLTK_DATA": str(punkt_folder())}
+    if subprocess.run([*command, "--workdir", folder], env=env).returncode:
         sys.exit(f"The rehearsal of {name} failed.")
     if name == "gptj-99":
         compare_with_transformers(folder / "store")

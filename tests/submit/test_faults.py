@@ -1,5 +1,6 @@
 """Every way in which a run can go wrong ends the command, names the cause and leaves nothing."""
 
+import json
 import os
 import signal
 import subprocess
@@ -9,6 +10,7 @@ import pytest
 
 from mlperf_submit.processes import spawn, tail
 from tests.support.servers import wait_for
+from tests.support.small import served
 
 
 @pytest.mark.parametrize(
@@ -52,6 +54,16 @@ def test_a_server_that_breaks_the_rules_is_refused(project, fault, code, words):
     project.engine["fault"] = {"kind": fault}
     done = project.submit()
     assert (done.returncode, words in done.stderr) == (code, True), done.stderr
+
+
+def test_an_answer_of_one_token_is_explained_and_not_padded(project):
+    end = json.loads((project.model / "config.json").read_text())["eos_token_id"]
+    project.only("Server")
+    project.engine["kind"] = "endpoint"
+    with served(project, answer=lambda _: [end]):
+        done = project.submit()
+    assert done.returncode == 4, done.stderr
+    assert "fix: The model ended an answer at its first token" in done.stderr
 
 
 def test_a_server_that_is_never_ready(project):

@@ -42,6 +42,12 @@ _RATE_KEYS = (
     "result_completed_samples_per_sec",
     "result_qps_without_loadgen_overhead",
 )
+_ONE_TOKEN_ERROR = "Number of tokens need to be greater than 1"
+_AFTER_ONE_TOKEN = (
+    "The model ended an answer at its first token, and LoadGen needs two tokens to time one. "
+    "If the benchmark samples its tokens, this can be chance, so run the same command again. "
+    "If it happens again, check the model's weights and its tokenizer."
+)
 
 
 @dataclass(frozen=True)
@@ -217,7 +223,8 @@ def _require_whole(run: Run, folder: Path) -> None:
 def verify(run: Run, log: DetailLog) -> None:
     """LoadGen ignores many wrong settings in silence, and calls runs with errors VALID."""
     for line, text in log.errors():
-        raise RunFailed(f"LoadGen logged an error in {run.name}: {text}", RUN_AGAIN, log.path, line)
+        fix = _AFTER_ONE_TOKEN if _ONE_TOKEN_ERROR in text else RUN_AGAIN
+        raise RunFailed(f"LoadGen logged an error in {run.name}: {text}", fix, log.path, line)
     for key, planned in run.expected.items():
         found = log.get(key)
         # LoadGen logs a rate with six significant figures.
