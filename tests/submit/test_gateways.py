@@ -25,7 +25,7 @@ EVENTS = events(read_capture("completions-stream").body.encode())
 LOGIN = b"\n<!DOCTYPE html><html><title>Sign in</title></html>"
 # Each is a status, headers, a body, and the words that must name it.
 NOT_ANSWERS = [
-    (200, {"Content-Encoding": "gzip"}, gzip.compress(b"{}"), "compressed with gzip"),
+    (200, {"Content-Encoding": "gzip"}, gzip.compress(b"{}", mtime=0), "compressed with gzip"),
     (200, {}, LOGIN, 'an HTML page titled "Sign in", such as a gateway\'s login page'),
     (302, {"Location": "/login?session=made-up"}, b"", "HTTP 302, a redirect to /login, which"),
     (307, {"Location": "/made%2Fup-key"}, b"", "a redirect to /***, which"),
